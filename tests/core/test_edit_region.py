@@ -7,9 +7,7 @@ import torchvision.transforms.v2.functional as TF
 from tests.support.references import resize_image
 from tests.support.synthetic_edits import PATCH_COLOUR, add_drift, paint_patch
 from unislider_core import UniSliderError, detect_edit_region
-from unislider_core.canvas.alignment import align_image
-from unislider_core.canvas.colour import match_colour
-from unislider_core.canvas.drift import Drift
+from unislider_core.canvas.drift import Drift, align_image, match_colour
 from unislider_core.images.geometry import Box
 
 SIZE = (224, 336)

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from ..axes.base import denoise_shared_steps
-from ..canvas.alignment import align_image
-from ..canvas.colour import match_colour
 from ..canvas.crop import Crop
 from ..canvas.detail import DetailRestorer
-from ..canvas.drift import Drift
+from ..canvas.drift import Drift, align_image, match_colour
 from ..canvas.edit_region import detect_local_region, grow_region
 from ..errors import UniSliderError
 from ..images.geometry import get_image_size, resize
