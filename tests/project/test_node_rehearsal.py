@@ -24,7 +24,7 @@ def base_directory(tmp_path_factory):
     directory = tmp_path_factory.mktemp("comfyui")
     write_models_directory(directory / "models")
     yield directory
-    shutil.rmtree(directory)
+    shutil.rmtree(directory / "models")
 
 
 @pytest.fixture(scope="module")

@@ -71,5 +71,8 @@ def test_train_step_fits_gpu_memory_limit(trainer, precision, gpu_gibibytes):
     torch.cuda.set_per_process_memory_fraction(
         (gpu_gibibytes - DESKTOP_GIBIBYTES) * 2**30 / torch.cuda.mem_get_info()[1]
     )
+    torch.cuda.reset_peak_memory_stats()
     trainer.prepare()
     assert trainer.train_step() > 0
+    assert trainer.train_step() > 0  # now with the optimiser's state
+    print(f"{precision} on {gpu_gibibytes} GiB: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB at the peak, reserved")
