@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import normalize
 
-from unislider_core.distances.dinov2 import Dinov2Distance
-from unislider_core.storage.paths import get_models_directory
+from unislider_core.distances.dinov2 import load_dinov2
+from unislider_core.model_manager import ModelManager
 
 
 def fit_network(
@@ -51,7 +51,7 @@ class FeatureLoss:
     """1 - cos of DINOv2's tokens, which makes the remaining errors small under the miniature's distance."""
 
     def __init__(self, device: torch.device) -> None:
-        self.dino = Dinov2Distance(get_models_directory()).model.to(device).eval().requires_grad_(False)
+        self.dino = load_dinov2(ModelManager(device)).model.to(device)
 
     def __call__(self, result: Tensor, target: Tensor) -> Tensor:
         with torch.no_grad():

@@ -18,7 +18,7 @@ from .pixel import HistogramDistance, RmseDistance
 
 DISTANCES: dict[str, Callable[[ModelManager], Distance]] = {
     "dreamsim": DreamSimDistance,
-    "dinov2": lambda model_manager: Dinov2Distance(model_manager.models_directory),
+    "dinov2": Dinov2Distance,
     "lpips": lambda model_manager: LpipsDistance(model_manager.models_directory),
     "clip": lambda model_manager: ClipDistance.from_hub(model_manager.models_directory),
     "dreamsim+cielab": lambda model_manager: ColourAwareDistance(DISTANCES["dreamsim"](model_manager)),
