@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from scripts.install_browser import find_system_chromium
 from scripts.install_comfyui import COMFYUI_DIRECTORY
 from tests.support.comfy_server import start_comfyui
 from tests.support.paths import REPOSITORY_ROOT
+from tests.support.short_prompts import enable_short_prompts
 from unislider_core import Settings, load_editor, make_slider, read_photo
 from unislider_core.model_manager import ModelManager
 
@@ -16,6 +18,15 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+enable_short_prompts()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # otherwise each full collection traverses every object of torch, diffusers and transformers
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # nanobind reports frozen objects as leaks at exit
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import importlib.util
 import sys
 import time
 import weakref
@@ -9,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from unittest.mock import patch
 
+import comfy.ldm.flux.model
 import comfy.model_management
 import comfy.model_patcher
 import comfy.patcher_extension
@@ -27,10 +29,31 @@ import torch.nn.functional as F
 from comfy_api.torch_helpers import set_torch_compile_wrapper
 from comfy_extras.nodes_torch_compile import skip_torch_compile_dict
 
+TESTS_DIRECTORY = Path(__file__).resolve().parents[1]
 NODE_CLASS_MAPPINGS = {}
 PATCH_COUNTS = Counter()
 COMPILED_GRAPHS = []
 LOAD_REQUESTS = []
+
+
+def enable_short_prompts():
+    """Subsample the miniature's text tokens in diffusers' transformer and in ComfyUI's, as the test process does."""
+    spec = importlib.util.spec_from_file_location("short_prompts", TESTS_DIRECTORY / "support/short_prompts.py")
+    short_prompts = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(short_prompts)
+    short_prompts.enable_short_prompts()
+    forward = comfy.ldm.flux.model.Flux.forward_orig
+
+    def forward_subsampled(self, img, img_ids, txt, txt_ids, *args, **kwargs):
+        if txt.shape[-1] == short_prompts.MINIATURE_JOINT_ATTENTION_DIM:
+            txt, txt_ids, kwargs["attn_mask"] = short_prompts.subsample_text_tokens(txt, txt_ids, img.shape[1])
+        return forward(self, img, img_ids, txt, txt_ids, *args, **kwargs)
+
+    comfy.ldm.flux.model.Flux.forward_orig = forward_subsampled
+
+
+enable_short_prompts()
+gc.freeze()  # ComfyUI collects garbage between prompts, and would traverse every object of torch each time
 
 
 def register_node(*outputs, **inputs):
@@ -87,7 +110,7 @@ class MiniatureVAE:
 
 @register_node("VAE")
 def SmallVAE():
-    return (MiniatureVAE(Path(__file__).resolve().parents[2] / "unislider_core/miniature/model/vae"),)
+    return (MiniatureVAE(TESTS_DIRECTORY.parent / "unislider_core/miniature/model/vae"),)
 
 
 @register_node("VAE")

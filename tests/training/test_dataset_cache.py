@@ -6,8 +6,6 @@ import pytest
 from tests.support.small_models import MINIATURE_MODEL_DIRECTORY
 from tests.support.trainers import TINY_CONFIG, make_trainer
 
-pytestmark = pytest.mark.usefixtures("short_prompts")
-
 
 @pytest.fixture
 def load_example(dataset_directory, tmp_path):

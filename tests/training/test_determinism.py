@@ -16,6 +16,8 @@ from tests.support.trainers import make_train_command
 from training.lora.checkpoint import CheckpointManager
 from training.lora.trainer import Trainer
 
+SHORT_PROMPTS_MODULE = "tests.support.short_prompts"
+
 
 @pytest.fixture(scope="module")
 def make_command(dataset_directory):
@@ -63,7 +65,7 @@ def test_interrupted_run_resumes_to_same_weights(make_command, expected_weights,
 
 
 def test_killed_run_resumes_to_same_weights(make_command, expected_weights, tmp_path):
-    with start_process(*make_command(tmp_path)) as process:
+    with start_process(SHORT_PROMPTS_MODULE, *make_command(tmp_path)) as process:
         while CheckpointManager(tmp_path).get_saved_step() < 1:
             assert process.poll() is None
             time.sleep(0.02)
@@ -75,5 +77,5 @@ def test_killed_run_resumes_to_same_weights(make_command, expected_weights, tmp_
 
 def test_two_processes_equal_double_accumulation(make_command, expected_weights, tmp_path):
     launcher = ["torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
-    assert start_process(*launcher, "-m", *make_command(tmp_path, accumulation=1)).wait() == 0
+    assert start_process(*launcher, "-m", SHORT_PROMPTS_MODULE, *make_command(tmp_path, accumulation=1)).wait() == 0
     assert_weights_equal(tmp_path, expected_weights)

@@ -75,7 +75,6 @@ def test_html_report_shows_cases_as_text(evaluation_directory, browser):
     assert page.get_by_text("changes nothing").count() == 1
 
 
-@pytest.mark.usefixtures("short_prompts")
 def test_added_method_reuses_stored_results(tmp_path):
     run_module(*make_command(tmp_path, [FOG_CASE], "opacity"))
     previous = get_modification_times(tmp_path)
@@ -103,7 +102,6 @@ def test_bundled_cases_are_labelled(name, model, case_count):
     assert sum(bool(pair.row["category"] and pair.row["target_caption"]) for pair in pairs) == case_count
 
 
-@pytest.mark.usefixtures("short_prompts")
 def test_steering_is_labelled_as_simplification(tmp_path):
     run_module(*make_command(tmp_path, [FOG_CASE], "steering"))
     assert "steering (our simplification)" in (tmp_path / "out/index.html").read_text("utf-8")

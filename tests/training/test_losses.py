@@ -7,8 +7,6 @@ import torch
 from tests.support.trainers import TINY_CONFIG, make_trainer
 from training.lora.losses import compute_uniformity_loss
 
-pytestmark = pytest.mark.usefixtures("short_prompts")
-
 
 def compute_loss_with_random_weights(trainer, strength):
     torch.manual_seed(1)

@@ -23,7 +23,6 @@ def measure_saved_bytes(compute_loss):
     return loss, sum(storage.nbytes() for storage in storages.values())
 
 
-@pytest.mark.usefixtures("short_prompts")
 def test_fp8_without_checkpointing_saves_no_dequantised_weights(dataset_directory, tmp_path):
     def measure_step(precision):
         trainer = make_trainer(

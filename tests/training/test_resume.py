@@ -16,8 +16,6 @@ from unislider_core.storage.safetensors_io import read_tensors, write_tensors
 
 FORMATS_DIRECTORY = REPOSITORY_ROOT / "tests/data/formats"
 
-pytestmark = pytest.mark.usefixtures("short_prompts")
-
 
 @pytest.fixture
 def run_directory(tmp_path, monkeypatch):

@@ -17,8 +17,6 @@ from unislider_core import read_adapter
 from unislider_core.distances.registry import DISTANCES
 from unislider_core.model_manager import get_default_model_manager
 
-pytestmark = pytest.mark.usefixtures("short_prompts")
-
 
 @pytest.fixture
 def command(dataset_directory, tmp_path):

@@ -66,7 +66,6 @@ def test_step_distance_is_not_used_in_training(name):
     assert get_step_distance_name(name) not in name.split("+")
 
 
-@pytest.mark.usefixtures("short_prompts")
 def test_validation_at_step_0_equals_rendered_validation(dataset_directory, tmp_path):
     trainer = make_trainer(TINY_CONFIG, dataset_directory, tmp_path)
     validator = Validator(trainer.dataset, trainer.sampler)
@@ -74,7 +73,6 @@ def test_validation_at_step_0_equals_rendered_validation(dataset_directory, tmp_
     assert validator.validate(step=0).metrics == replace(expected, step_cv=None)
 
 
-@pytest.mark.usefixtures("short_prompts")
 def test_baseline_ignores_adapter(dataset_directory, tmp_path):
     trainer = make_trainer(TINY_CONFIG, dataset_directory, tmp_path)
     expected = Validator(trainer.dataset, trainer.sampler).baseline_metrics
@@ -92,7 +90,6 @@ def test_20_step_run_is_undertrained(dataset_directory, tmp_path, capsys):
     assert re.search(r"none is held out.*no adapter.*Verdict: undertrained.*Next:", capsys.readouterr().out, re.DOTALL)
 
 
-@pytest.mark.usefixtures("short_prompts")
 def test_edit_below_reconstruction_error_gets_no_verdict(dataset_directory, tmp_path, capsys, monkeypatch):
     def denoise_to_source(lora_model, context, *_):
         return context.source_latents + 0 * sum(parameter.sum() for parameter in lora_model.parameters.values())
