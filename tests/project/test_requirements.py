@@ -45,6 +45,7 @@ def list_imported_packages(*directory_names):
                 modules.add(node.module.partition(".")[0])
     modules -= sys.stdlib_module_names | HOST_MODULES | {"training", "unislider_core"}
     modules |= {"torchmetrics"}  # the LPIPS distance reads a data file of it
+    modules |= {"pyvips-binary"}  # pyvips loads libvips from it
     return {"pillow" if module == "PIL" else canonicalize_name(module) for module in modules}
 
 
