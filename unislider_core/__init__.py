@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .adapters.serialization import read_adapter as read_adapter
     from .canvas.edit_region import detect_edit_region as detect_edit_region
+    from .config.delivery import DeliverySettings as DeliverySettings
     from .config.settings import ModelSettings as ModelSettings
     from .config.settings import Settings as Settings
     from .distances.base import Distance as Distance
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "adapters.serialization": ("read_adapter",),
     "canvas.edit_region": ("detect_edit_region",),
+    "config.delivery": ("DeliverySettings",),
     "config.settings": ("ModelSettings", "Settings"),
     "distances.base": ("Distance",),
     "errors": ("UniSliderError",),

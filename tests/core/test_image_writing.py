@@ -9,11 +9,13 @@ from PIL import ExifTags, Image, IptcImagePlugin, PngImagePlugin
 from tests.support.image_files import (
     CAPTURE_TIME,
     COPYRIGHT,
+    KEYWORDS_XML,
     PROPHOTO_PROFILE,
-    XMP,
     make_master_samples,
+    make_xmp,
     read_16_bit_samples,
     read_copyright,
+    read_xmp_values,
     write_master,
     write_tiff,
 )
@@ -73,7 +75,7 @@ def test_capture_time_is_kept(master_copy):
 
 
 def test_xmp_is_kept(master_copy):
-    assert master_copy.info["xmp"] == XMP
+    assert read_xmp_values(master_copy.filename, "dc:subject") == ["harbour"]
 
 
 def test_iptc_author_is_kept_as_exif(master_copy):
@@ -135,7 +137,9 @@ def test_exif_resolution_is_kept(tmp_path, source_name):
 def test_rotated_source_is_not_rotated_again(tmp_path, name):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(PIXELS[..., :3]).save(tmp_path / "a.jpg", exif=exif, xmp=b'<rdf:Description tiff:Orientation="6"/>')
+    Image.fromarray(PIXELS[..., :3]).save(
+        tmp_path / "a.jpg", exif=exif, xmp=make_xmp(KEYWORDS_XML, 'tiff:Orientation="6"')
+    )
     with Image.open(convert_file(tmp_path / "a.jpg", name)) as image:
         assert image.size == (48, 64)
         assert image.getexif().get(ExifTags.Base.Orientation, 1) == 1
@@ -148,15 +152,15 @@ def test_thumbnails_of_the_source_are_dropped(tmp_path, name):
     first_directory = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x01\0\0\0\0\0\x1a"
     second_directory = b"\0\x02\x02\x01\0\x04\0\0\0\x01\0\0\0\x38\x02\x02\0\x04\0\0\0\x01\0\0\0\x0c\0\0\0\0"
     exif = b"Exif\0\0" + first_directory + second_directory + thumbnail
-    xmp = b"<x><xmp:Thumbnails>unedited</xmp:Thumbnails></x>"
+    xmp = make_xmp("<xmp:Thumbnails>unedited</xmp:Thumbnails>")
     Image.fromarray(PIXELS[..., :3]).save(tmp_path / "a.jpg", exif=exif, xmp=xmp)
     assert b"unedited" not in convert_file(tmp_path / "a.jpg", name).read_bytes()
 
 
 def test_jpeg_keeps_long_xmp_without_its_history(tmp_path):
-    history = b"<photoshop:DocumentAncestors>" + b"x" * 1_300_000 + b"</photoshop:DocumentAncestors>"
-    path = write_tiff(tmp_path / "a.tif", PIXELS[..., :3], {700: XMP.replace(b"<dc:", history + b"<dc:")})
-    assert Image.open(convert_file(path, "out.jpg")).info["xmp"] == XMP
+    history = f"<photoshop:DocumentAncestors>{'x' * 1_300_000}</photoshop:DocumentAncestors>"
+    path = write_tiff(tmp_path / "a.tif", PIXELS[..., :3], {700: make_xmp(history + KEYWORDS_XML)})
+    assert read_xmp_values(convert_file(path, "out.jpg"), "dc:subject") == ["harbour"]
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.tif", "out.webp"])

@@ -3,6 +3,7 @@
 import io
 import struct
 import zlib
+from xml.etree import ElementTree
 
 import av
 import numpy as np
@@ -14,9 +15,38 @@ SRGB_TO_XYZ = np.array(
     [[0.4360747, 0.3850649, 0.1430804], [0.2225045, 0.7168786, 0.0606169], [0.0139322, 0.0971045, 0.7141733]]
 )
 COPYRIGHT = "© 2026 Zoë 写真"
-XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><dc:subject>harbour</dc:subject></x:xmpmeta>'
 IPTC = b"\x1c\x02\x50\x00\x07Studio9"
 CAPTURE_TIME = "2026:05:04 03:02:01"
+XMP_NAMESPACES = {
+    "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
+    "dc": "http://purl.org/dc/elements/1.1/",
+    "xmp": "http://ns.adobe.com/xap/1.0/",
+    "xmpMM": "http://ns.adobe.com/xap/1.0/mm/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
+    "tiff": "http://ns.adobe.com/tiff/1.0/",
+    "exif": "http://ns.adobe.com/exif/1.0/",
+    "aux": "http://ns.adobe.com/exif/1.0/aux/",
+    "Iptc4xmpCore": "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/",
+    "Iptc4xmpExt": "http://iptc.org/std/Iptc4xmpExt/2008-02-29/",
+    "GImage": "http://ns.google.com/photos/1.0/image/",
+    "GCamera": "http://ns.google.com/photos/1.0/camera/",
+    "hdrgm": "http://ns.adobe.com/hdr-gain-map/1.0/",
+    "dcterms": "http://purl.org/dc/terms/",
+}
+KEYWORDS_XML = "<dc:subject><rdf:Bag><rdf:li>harbour</rdf:li></rdf:Bag></dc:subject>"
+
+
+def make_xmp(properties="", attributes=""):
+    namespaces = " ".join(f'xmlns:{prefix}="{uri}"' for prefix, uri in XMP_NAMESPACES.items())
+    description = f"<rdf:Description {attributes}>{properties}</rdf:Description>"
+    return f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF {namespaces}>{description}</rdf:RDF></x:xmpmeta>'.encode()
+
+
+def read_xmp_values(path, name):
+    """Return the texts of the XMP property `name`, such as "dc:subject"."""
+    with Image.open(path) as image:
+        elements = ElementTree.fromstring(image.info["xmp"]).iterfind(f".//{name}", XMP_NAMESPACES)
+    return [text for element in elements for text in element.itertext()]
 
 
 def make_icc_profile(tags, colour_space=b"RGB ", device_class=b"mntr", connection_space=b"XYZ "):
@@ -71,7 +101,8 @@ def write_tiff(path, samples, tags):
 
 def write_master(path, samples):
     """Write a ProPhoto TIFF with 300 DPI, a copyright, a capture time, XMP and IPTC."""
-    tags = {34675: PROPHOTO_PROFILE, 282: 300, 283: 300, 296: 2, 33432: COPYRIGHT.encode(), 700: XMP, 33723: IPTC}
+    xmp = make_xmp(KEYWORDS_XML)
+    tags = {34675: PROPHOTO_PROFILE, 282: 300, 283: 300, 296: 2, 33432: COPYRIGHT.encode(), 700: xmp, 33723: IPTC}
     return write_tiff(path, samples, tags | {ExifTags.IFD.Exif: {ExifTags.Base.DateTimeOriginal: CAPTURE_TIME}})
 
 

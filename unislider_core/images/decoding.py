@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..config.limits import MAX_ASPECT_RATIO, MAX_FILE_BYTES, MAX_PIXELS
 from ..config.requirements import get_install_command
 from ..errors import UniSliderError
 from . import icc
-from .exif import EXIF_PREFIX, read_tiff_tags
+from .exif import EXIF_PREFIX, parse_exif, read_tags
 from .geometry import Size
 from .libvips import VipsImage, array_to_vips, get_field, import_pyvips, with_blobs
 from .metadata import MILLIMETRES_PER_INCH, read_metadata, read_png_info
@@ -39,11 +40,12 @@ JPEG_END_MARKER = b"\xff\xd9"
 H273_DISPLAY_P3 = 12  # the code of these primaries in a HEIF's `nclx` box
 
 
-def read_image(path: Path | str) -> SourceImage:
+def read_image(path: Path | str, *, keep_private_metadata: bool = False) -> SourceImage:
     """Read an image with its own bit depth, colour space and metadata, so that results can keep them.
 
     Args:
         path: A JPEG, PNG, TIFF, WebP, HEIC, AVIF, BMP or GIF file. Only its first page or frame is read.
+        keep_private_metadata: Also keep the location and serial numbers, besides the descriptive metadata.
 
     Returns:
         The upright image. Grey and palette images become RGB; CMYK and Lab images become sRGB.
@@ -51,7 +53,7 @@ def read_image(path: Path | str) -> SourceImage:
     Raises:
         UniSliderError: The file is missing, truncated, of another format, or past a size limit.
     """
-    return _process_file(Path(path), _decode)
+    return _process_file(Path(path), partial(_decode, keep_private=keep_private_metadata))
 
 
 def verify_image(path: Path) -> Size:
@@ -158,12 +160,14 @@ def _decode_bmp(path: Path) -> VipsImage:
     return image.copy(xres=xres, yres=yres)
 
 
-def _decode(path: Path, file_format: str, image: VipsImage) -> SourceImage:
+def _decode(path: Path, file_format: str, image: VipsImage, keep_private: bool) -> SourceImage:
     png_info = read_png_info(path) if file_format == "png" else {}
-    tiff_tags, has_spot_channels = read_tiff_tags(path) if file_format == "tiff" else ({}, False)
+    with path.open("rb") as file:
+        tags = read_tags(file) if file_format == "tiff" else parse_exif(get_field(image, "exif-data"))
+    has_spot_channels = file_format == "tiff" and np.ravel(tags.get(338))[0] == 0
     if _is_transposed(image):
         image = image.copy(xres=image.yres, yres=image.xres)
-    metadata = read_metadata(image, png_info, tiff_tags)
+    metadata = read_metadata(image, tags, png_info, keep_private)
 
     image, profile = _convert_to_rgb(image, has_spot_channels)
     try:

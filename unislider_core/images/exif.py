@@ -1,114 +1,89 @@
-"""EXIF tags: parsing that tolerates corruption, and the TIFF tags that libvips neither reads nor writes."""
+"""The allowlist of EXIF tags, and reading and writing them with Pillow."""
 
+import io
 import logging
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from PIL import ExifTags, Image
+from PIL import Image, TiffImagePlugin
+from PIL.ExifTags import GPS, IFD, Base
 
-logger = logging.getLogger(__name__)
+from .text_values import decode_text, is_descriptive
 
-type ExifTagValues = dict[int, Any]  # the value of a sub-directory's tag is another such dictionary
+type Tags = dict[int, Any]  # the value of a subdirectory's tag is another such dictionary
 
-_Tag = ExifTags.Base
-# The other tags of the main directory describe the source's encoding and orientation.
-DESCRIPTIVE_TAGS = (
-    *(_Tag.DocumentName, _Tag.ImageDescription, _Tag.Make, _Tag.Model, _Tag.Software, _Tag.DateTime),
-    *(_Tag.Artist, _Tag.Copyright, _Tag.Rating, _Tag.XPTitle, _Tag.XPComment, _Tag.XPAuthor, _Tag.XPKeywords),
-)
-SUBDIRECTORY_TAGS = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
-POSITION_DEPENDENT_TAGS = (_Tag.MakerNote, ExifTags.IFD.Interop)  # they hold offsets into the original block
 EXIF_PREFIX = b"Exif\0\0"
-IFD_ENTRY_SIZE = 12
-UNITS_PER_INCH = {2: 1, 3: 2.54}  # by ResolutionUnit: inches or centimetres
-UNSPECIFIED_EXTRA_SAMPLE = 0  # such as a selection that Photoshop saved
+MAIN_TAG_NAMES = "Artist Copyright ImageDescription Make Model Rating RatingPercent XPAuthor XPKeywords XPTitle"
+CAPTURE_TAG_NAMES = """
+    ExifVersion DateTimeOriginal DateTimeDigitized OffsetTimeOriginal OffsetTimeDigitized SubsecTimeOriginal
+    LensMake LensModel LensSpecification FocalLength FocalLengthIn35mmFilm MaxApertureValue FNumber ApertureValue
+    ExposureTime ShutterSpeedValue ExposureBiasValue ExposureProgram ExposureMode MeteringMode Flash WhiteBalance
+    LightSource ISOSpeedRatings ISOSpeed SensitivityType RecommendedExposureIndex"""
+SERIAL_NUMBER_TAGS = (Base.BodySerialNumber, Base.LensSerialNumber)
 
 
-def parse_exif(block: bytes | None) -> ExifTagValues:
-    """Return the descriptive tags of the EXIF `block`, without those that are corrupt."""
+def read_tags(file: BinaryIO) -> Tags:
+    """Return the tags of the first image in `file`, which is a TIFF file or an EXIF block without its prefix."""
     exif = Image.Exif()
-    with _skip_if_corrupt("EXIF block"):
-        exif.load(block or b"")
-        return _get_descriptive_tags(exif)
-    return {}
-
-
-def parse_exif_dpi(block: bytes | None) -> tuple[float, float] | None:
-    exif = Image.Exif()
-    with _skip_if_corrupt("EXIF resolution"):
-        exif.load(block or b"")
-        scale = UNITS_PER_INCH[exif.get(_Tag.ResolutionUnit, 2)]
-        return scale * float(exif[_Tag.XResolution]), scale * float(exif[_Tag.YResolution])
-    return None
-
-
-def read_tiff_tags(path: Path) -> tuple[ExifTagValues, bool]:
-    """Return the descriptive tags of a TIFF file, and whether its extra channels are other data than alpha."""
-    exif = Image.Exif()
-    with path.open("rb") as file, _skip_if_corrupt("TIFF directory"):
+    tags: Tags = {}
+    with _skip_if_corrupt("TIFF directory"):
         header = file.read(16)
         exif.bigtiff = b"+" in header[:4]
         exif.endian = "<" if header.startswith(b"II") else ">"
         exif.load_from_fp(file, struct.unpack_from(exif.endian + ("8xQ" if exif.bigtiff else "4xI"), header)[0])
-        extra_samples = exif.get(_Tag.ExtraSamples)
-        first_extra_sample = extra_samples[0] if isinstance(extra_samples, tuple) else extra_samples
-        return _get_descriptive_tags(exif), first_extra_sample == UNSPECIFIED_EXTRA_SAMPLE
-    return {}, False
-
-
-def serialize_exif(tags: ExifTagValues, byte_order: str = ">", offset: int = 8) -> bytes:
-    """Return an EXIF block of `tags`, whose directory is addressed as if it lay `offset` bytes into a TIFF file."""
-    exif = Image.Exif()
-    exif.endian = byte_order
-    exif.update(tags)
-    return exif.tobytes(offset)
-
-
-def add_tiff_tags(tiff: bytes, tags: ExifTagValues) -> list[bytes | memoryview]:
-    """Return the parts of a copy of the single-page `tiff` with `tags` added to a new directory at its end."""
-    if not tags:
-        return [tiff]
-    byte_order = "<" if tiff.startswith(b"II") else ">"
-
-    def read_entries(data: bytes, offset: int) -> dict[int, bytes]:
-        (entry_count,) = struct.unpack_from(f"{byte_order}H", data, offset)
-        starts = range(offset + 2, offset + 2 + IFD_ENTRY_SIZE * entry_count, IFD_ENTRY_SIZE)
-        return {struct.unpack_from(f"{byte_order}H", data, i)[0]: data[i : i + IFD_ENTRY_SIZE] for i in starts}
-
-    padding = bytes(len(tiff) % 2)  # TIFF offsets are even
-    block_offset = len(tiff) + len(padding)
-    block = serialize_exif(tags, byte_order, block_offset)[len(EXIF_PREFIX) + 8 :]
-    block += bytes(len(block) % 2)
-    entries = read_entries(block, 0) | read_entries(tiff, struct.unpack_from(f"{byte_order}I", tiff, 4)[0])
-    directory = struct.pack(f"{byte_order}H", len(entries)) + b"".join(entries[tag] for tag in sorted(entries))
-    header = tiff[:4] + struct.pack(f"{byte_order}I", block_offset + len(block))
-    return [header, memoryview(tiff)[8:], padding, block, directory, bytes(4)]
-
-
-def _get_descriptive_tags(exif: Image.Exif) -> ExifTagValues:
-    tags = _select_valid_tags(exif, [tag for tag in DESCRIPTIVE_TAGS if tag in exif])
-    for directory_tag in SUBDIRECTORY_TAGS:
+        tags = dict(exif)
+    for directory_tag in (IFD.Exif, IFD.GPSInfo):
+        tags[directory_tag] = {}
         with _skip_if_corrupt(f"EXIF directory {directory_tag}"):
-            directory = exif.get_ifd(directory_tag)
-            portable_tags = [tag for tag in directory if tag not in POSITION_DEPENDENT_TAGS]
-            if values := _select_valid_tags(directory, portable_tags, directory_tag):
-                tags[directory_tag] = values
+            tags[directory_tag] = exif.get_ifd(directory_tag)
     return tags
 
 
-def _select_valid_tags(directory: Mapping[int, Any], tags: list[int], parent_tag: int | None = None) -> ExifTagValues:
-    """Return the values of those `tags` that can be serialized again."""
+def parse_exif(block: bytes | None) -> Tags:
+    return read_tags(io.BytesIO((block or b"").removeprefix(EXIF_PREFIX)))
+
+
+def select_allowed_tags(tags: Tags, keep_private: bool) -> Tags:
+    """Return the descriptive ones of the `tags` from `read_tags`. `keep_private` adds GPS and serial numbers."""
+    capture_tags = [Base[name] for name in CAPTURE_TAG_NAMES.split()] + [*SERIAL_NUMBER_TAGS] * keep_private
+    selected = _select_valid_tags(tags, [Base[name] for name in MAIN_TAG_NAMES.split()])
+    for directory_tag, allowed_tags in ((IFD.Exif, capture_tags), (IFD.GPSInfo, [*GPS] * keep_private)):
+        if values := _select_valid_tags(tags[directory_tag], allowed_tags, directory_tag):
+            selected[directory_tag] = values
+    return selected
+
+
+def serialize_exif(tags: Tags) -> bytes:
+    exif = Image.Exif()
+    exif.update(tags)
+    return exif.tobytes()
+
+
+def make_tiff_prefix(tiff: bytes, tags: Tags) -> bytes:
+    """Return the bytes that add `tags`, which libvips cannot write, when they are prepended to the file `tiff`."""
+    directory = TiffImagePlugin.ImageFileDirectory_v2(tiff[:8])
+    file = io.BytesIO(tiff)
+    file.seek(directory.next)
+    directory.load(file)
+    directory.update(dict(directory) | tags)  # only the tags that were accessed are saved
+    prefix = io.BytesIO()
+    directory.save(prefix)  # it adds its own length to the strip offsets
+    return prefix.getvalue()
+
+
+def _select_valid_tags(directory: Mapping[int, Any], tags: list[Any], parent_tag: int | None = None) -> Tags:
+    """Return the values of those `tags` that `directory` has, and that can be serialized again."""
     values = {}
-    for tag in tags:
+    for tag in directory.keys() & tags:
         with _skip_if_corrupt(f"EXIF tag {tag}"):
             value = directory[tag]
             if isinstance(value, str) and not value.isascii():
                 value = value.encode("latin-1")  # the file's own bytes; Pillow would write "?" for each
             serialize_exif({tag: value} if parent_tag is None else {parent_tag: {tag: value}})
-            values[tag] = value
+            if parent_tag is not None or is_descriptive(decode_text(value)):
+                values[tag] = value
     return values
 
 
@@ -117,4 +92,4 @@ def _skip_if_corrupt(description: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Pillow raises SyntaxError, TypeError, struct.error and others for corrupt tags
-        logger.debug("Skipped a corrupt %s: %s", description, error)
+        logging.getLogger(__name__).debug("Skipped a corrupt %s: %s", description, error)

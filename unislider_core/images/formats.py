@@ -1,9 +1,13 @@
 """File formats by name and suffix, and listing the images in a directory. Imports no imaging library."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from ..config.delivery import DeliverySettings
 from ..errors import UniSliderError
+
+if TYPE_CHECKING:
+    from .source_image import SourceImage
 
 type ImageFormat = Literal["png", "jpeg", "tiff", "webp"]
 
@@ -15,7 +19,7 @@ OUTPUT_FORMATS_BY_SUFFIX: dict[str, ImageFormat] = {
     ".tiff": "tiff",
     ".webp": "webp",
 }
-IMAGE_SUFFIXES = {*OUTPUT_FORMATS_BY_SUFFIX, ".jfif", ".bmp", ".heic", ".heif", ".avif", ".gif"}
+IMAGE_SUFFIXES = {*OUTPUT_FORMATS_BY_SUFFIX, ".jfif", ".jpe", ".jif", ".bmp", ".heic", ".heif", ".hif", ".avif", ".gif"}
 VIDEO_SUFFIXES = (".mp4", ".gif", ".webp")
 HIDDEN_PREFIXES = (".", "__MACOSX")
 MAX_FPS = 120
@@ -29,6 +33,11 @@ def get_image_format(path: Path) -> ImageFormat:
     return OUTPUT_FORMATS_BY_SUFFIX[path.suffix.lower()]
 
 
+def get_default_format(image: "SourceImage") -> ImageFormat:
+    """Return the format that keeps the samples of `image`. Only TIFF holds a floating-point file's range."""
+    return "tiff" if image.metadata.bit_depth == 32 else "png"
+
+
 def get_suffix(image_format: ImageFormat) -> str:
     for suffix, candidate in OUTPUT_FORMATS_BY_SUFFIX.items():
         if candidate == image_format:
@@ -36,7 +45,13 @@ def get_suffix(image_format: ImageFormat) -> str:
     raise UniSliderError(f"image_format must be one of png, jpeg, tiff, webp, got {image_format!r}.")
 
 
-def check_format_fits(image_format: ImageFormat, height: int, width: int) -> None:
+def check_format_fits(
+    image_format: ImageFormat, height: int, width: int, delivery: DeliverySettings | None = None
+) -> None:
+    """Raise `UniSliderError` unless an image of this size can be written as `image_format` with `delivery`."""
+    if delivery and delivery.quality and image_format not in ("jpeg", "webp"):
+        raise UniSliderError(f"quality {delivery.quality} needs the format jpeg or webp, got {image_format}.")
+    height, width = delivery.get_output_size(height, width) if delivery else (height, width)
     max_side = MAX_SIDES.get(image_format)
     if max_side and max(height, width) > max_side:
         raise UniSliderError(

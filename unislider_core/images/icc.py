@@ -63,10 +63,10 @@ class LookupTransform:
     profile: bytes
 
     def to_srgb(self, colours: Tensor) -> Tensor:
-        return _convert_with_lcms(colours, self.profile, _get_srgb_profile())
+        return _convert_with_lcms(colours, self.profile, get_srgb_profile())
 
     def from_srgb(self, colours: Tensor) -> Tensor:
-        return _convert_with_lcms(colours, _get_srgb_profile(), self.profile)
+        return _convert_with_lcms(colours, get_srgb_profile(), self.profile)
 
 
 def get_colour_space_signature(profile: bytes) -> str:
@@ -118,7 +118,7 @@ def convert_grey_profile(profile: bytes) -> bytes:
 def make_rgb_profile(gamma: float | None, chromaticities: Sequence[float] = SRGB_CHROMATICITIES) -> bytes:
     """Return a profile whose curve is the power `gamma`, or sRGB's curve if `gamma` is None."""
     if gamma is None:
-        return _make_profile("RGB, sRGB curve", _parse_tags(_get_srgb_profile())[b"rTRC"], chromaticities)
+        return _make_profile("RGB, sRGB curve", _parse_tags(get_srgb_profile())[b"rTRC"], chromaticities)
     return _make_profile(f"RGB, gamma {gamma:.2f}", b"para" + bytes(8) + _pack_fixed_point([gamma]), chromaticities)
 
 
@@ -129,7 +129,7 @@ def _make_profile(description: str, curve: bytes, chromaticities: Sequence[float
     adaptation = np.linalg.solve(BRADFORD_MATRIX, cone_gains[:, None] * BRADFORD_MATRIX)
     colorants = (adaptation @ (primaries * np.linalg.solve(primaries, white).T)).T
 
-    srgb_tags = _parse_tags(_get_srgb_profile())
+    srgb_tags = _parse_tags(get_srgb_profile())
     text = description.encode("utf-16-be")
     tags = {name: srgb_tags[name] for name in (b"cprt", b"wtpt")} | dict.fromkeys(CURVE_TAGS, curve)
     tags[b"desc"] = struct.pack(">4s4xII4sII", b"mluc", 1, 12, b"enUS", len(text), 28) + text
@@ -143,11 +143,11 @@ def _make_profile(description: str, curve: bytes, chromaticities: Sequence[float
     for name, tag in tags.items():
         table += struct.pack(">4sII", name, data_offset + len(data), len(tag))
         data += tag + bytes(-len(tag) % 4)
-    return struct.pack(">I", data_offset + len(data)) + _get_srgb_profile()[4:HEADER_SIZE] + table + data
+    return struct.pack(">I", data_offset + len(data)) + get_srgb_profile()[4:HEADER_SIZE] + table + data
 
 
 @cache
-def _get_srgb_profile() -> bytes:
+def get_srgb_profile() -> bytes:
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
     profile[24:36] = struct.pack(">6H", 2000, 1, 1, 0, 0, 0)  # a fixed creation date keeps output reproducible
     return bytes(profile)
@@ -155,7 +155,7 @@ def _get_srgb_profile() -> bytes:
 
 @cache
 def _get_srgb_space() -> _RgbSpace:
-    return _parse_rgb_space(_parse_tags(_get_srgb_profile()))
+    return _parse_rgb_space(_parse_tags(get_srgb_profile()))
 
 
 def _parse_tags(profile: bytes) -> Tags:

@@ -28,6 +28,10 @@ def array_to_vips(samples: np.ndarray) -> VipsImage:
     return image.copy(interpretation={"uchar": "srgb", "ushort": "rgb16", "float": "scrgb"}[band_format])
 
 
+def vips_to_array(image: VipsImage) -> np.ndarray:
+    return image.numpy().reshape(image.height, image.width, image.bands)
+
+
 def get_field(image: VipsImage, name: str) -> Any:
     """Return the metadata field `name` of `image`, or None if it is absent."""
     return image.get(name) if image.get_typeof(name) else None

@@ -1,49 +1,76 @@
-"""Reading a file's resolution and descriptive metadata into a form that every output format can store."""
+"""Collecting a file's resolution and allowed metadata in a form that every output format can store."""
 
+import io
 import re
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import ExifTags, PngImagePlugin
+from PIL import IptcImagePlugin, PngImagePlugin
+from PIL.ExifTags import Base
 
-from .exif import ExifTagValues, parse_exif, parse_exif_dpi, serialize_exif
+from .exif import Tags, select_allowed_tags, serialize_exif
 from .libvips import VipsImage, get_field
 from .source_image import ImageMetadata
+from .text_values import decode_text, is_descriptive
+from .xmp import get_values, make_property, parse_xmp, serialize_xmp
+
+type IptcRecords = dict[tuple[int, int], list[bytes]]  # by record and dataset number
 
 MILLIMETRES_PER_INCH = 25.4
+UNITS_PER_INCH = {2: 1, 3: 2.54}  # by ResolutionUnit: inches or centimetres
 MAX_DPI = 65_536
-PNG_SIGNATURE_SIZE = 8
 IPTC_RESOURCE_HEADER = b"8BIM\x04\x04\0\0"  # in a JPEG's Photoshop segment
 PNG_IPTC_KEYWORD = "Raw profile type iptc"  # as ImageMagick and ExifTool write it: a name, a length, and hex digits
-# Other keywords hold a program's own data, such as a ComfyUI workflow with its file paths.
-PNG_KEYWORDS = ("Title", "Author", "Description", "Copyright", "Creation Time", "Disclaimer", "Source", "Comment")
-EXIF_TAGS_BY_KEYWORD = {
-    "Description": ExifTags.Base.ImageDescription,
-    "Author": ExifTags.Base.Artist,
-    "Copyright": ExifTags.Base.Copyright,
-}
-KEYWORDS_BY_IPTC_DATASET = {(2, 5): "Title", (2, 80): "Author", (2, 116): "Copyright", (2, 120): "Description"}
+# One field in each standard: its XMP name, IPTC dataset, EXIF tag and PNG keyword.
+FIELDS = (
+    ("dc:creator", 80, Base.Artist, "Author"),
+    ("dc:rights", 116, Base.Copyright, "Copyright"),
+    ("dc:description", 120, Base.ImageDescription, "Description"),
+    ("dc:title", 5, None, "Title"),
+    ("dc:subject", 25, None, None),
+    ("photoshop:Headline", 105, None, None),
+    ("photoshop:Credit", 110, None, None),
+    ("photoshop:Source", 115, None, None),
+    ("photoshop:DateCreated", 55, None, "Creation Time"),
+    ("xmpRights:UsageTerms", None, None, "Disclaimer"),
+)
+PRIVATE_FIELDS = (
+    ("photoshop:City", 90, None, None),
+    ("Iptc4xmpCore:Location", 92, None, None),
+    ("photoshop:State", 95, None, None),
+    ("photoshop:Country", 101, None, None),
+)
+IPTC_ONLY_DATASETS = ((1, 90), (2, 0), (2, 60))  # the character set, the version and the time of capture
+# Pillow parses IPTC only as an image file, which must have these records: bands, width, height and compression.
+IPTC_IMAGE_RECORDS = {(3, 60): [b"\1\0"], (3, 20): [b"\1"], (3, 30): [b"\1"], (3, 120): [b"\1"]}
 
 
-def read_metadata(image: VipsImage, png_info: dict[str, Any], tiff_tags: ExifTagValues) -> ImageMetadata:
-    """Collect the metadata of the upright `image`. Author, description and copyright go into both EXIF and text."""
-    tags = tiff_tags or parse_exif(get_field(image, "exif-data"))
-    iptc = _extract_iptc(get_field(image, "iptc-data") or _parse_raw_profile(png_info.get(PNG_IPTC_KEYWORD, "")))
-    text = dict(_parse_iptc_text(iptc or b""))
-    text |= {keyword: _decode_text(tags[tag]) for keyword, tag in EXIF_TAGS_BY_KEYWORD.items() if tag in tags}
-    text |= {key.title(): str(value) for key, value in png_info.items() if key.title() in PNG_KEYWORDS}
-    text = {keyword: value for keyword, value in text.items() if value.strip()}
-    tags = {tag: text[keyword].encode() for keyword, tag in EXIF_TAGS_BY_KEYWORD.items() if keyword in text} | tags
-    xmp = get_field(image, "xmp-data")
+def read_metadata(image: VipsImage, tags: Tags, png_info: dict[str, Any], keep_private: bool) -> ImageMetadata:
+    """Collect the allowed metadata of the upright `image`. Each of `FIELDS` is copied to the standards that lack it."""
+    exif = select_allowed_tags(tags, keep_private)
+    properties = parse_xmp(get_field(image, "xmp-data"), keep_private)
+    iptc = _parse_iptc(get_field(image, "iptc-data"), png_info.get(PNG_IPTC_KEYWORD, ""))
+    png_text = {keyword.title(): value for keyword, value in png_info.items()}
+    records = {key: iptc[key] for key in IPTC_ONLY_DATASETS if key in iptc}
+    text = {}
+    for name, dataset, tag, keyword in FIELDS + PRIVATE_FIELDS * keep_private:
+        items = [item for item in iptc.get((2, dataset or -1), []) if is_descriptive(decode_text(item))]
+        records[2, dataset or -1] = items
+        candidates = map(decode_text, items or [png_text.get(keyword or "") or exif.get(tag or -1, "")])
+        values = get_values(properties[name]) if name in properties else list(filter(is_descriptive, candidates))
+        if values and name == "photoshop:DateCreated":
+            values = [re.sub(r"^(\d{4}):?(\d\d):?(\d\d)", r"\1-\2-\3", values[0]).replace(" ", "T")]
+        if values:
+            properties.setdefault(name, make_property(name, values))
+            exif = {tag: "; ".join(values).encode()} | exif if tag else exif
+            text |= {keyword: "; ".join(values)} if keyword else {}
     return ImageMetadata(
-        dpi=_get_dpi(image),
-        exif=serialize_exif(tags) if tags else None,
-        # The samples are upright now, and a thumbnail would show what the edit removed.
-        xmp=remove_xmp_properties(xmp, b"tiff:Orientation", b"xmp:Thumbnails", b"xap:Thumbnails") if xmp else None,
-        iptc=iptc,
+        dpi=_get_dpi(image, tags),
+        exif=serialize_exif(exif) if exif else None,
+        xmp=serialize_xmp(properties),
+        iptc=_serialize_iptc(records) or None,
         text=text,
     )
 
@@ -52,63 +79,40 @@ def read_png_info(path: Path) -> dict[str, Any]:
     """Return a PNG's text and colour chunks. libvips ignores the latter, and decodes Latin-1 text as UTF-8."""
     with path.open("rb") as file, suppress(struct.error, SyntaxError):  # raised where the chunks end
         stream = PngImagePlugin.PngStream(file)
-        file.seek(PNG_SIGNATURE_SIZE)
+        file.seek(8)  # the signature
         while True:
             chunk_type, position, length = stream.read()
-            if chunk_type in (b"gAMA", b"cHRM", b"sRGB", b"tEXt", b"zTXt", b"iTXt"):
+            if chunk_type == b"cICP" and length == 4:
+                stream.im_info["cicp"] = tuple(file.read(length))
+            elif chunk_type in (b"gAMA", b"cHRM", b"sRGB", b"tEXt", b"zTXt", b"iTXt"):
                 with suppress(ValueError, OSError, SyntaxError):  # a corrupt or oversized optional chunk
                     stream.call(chunk_type, position, length)
             file.seek(position + length + 4)
     return {str(key): value for key, value in stream.im_info.items()}
 
 
-def remove_xmp_properties(xmp: bytes, *names: bytes) -> bytes:
-    """Remove the properties `names`, stored as attributes or as elements, from the packet `xmp`."""
-    for name in names:
-        xmp = re.sub(rb"""\s%b=("[^"]*"|'[^']*')""" % name, b"", xmp)
-        before, _, remainder = xmp.partition(b"<%b>" % name)
-        _, end_tag, after = remainder.partition(b"</%b>" % name)
-        if end_tag:
-            xmp = before + after
-    return xmp
-
-
-def _get_dpi(image: VipsImage) -> tuple[float, float] | None:
-    dpi = (image.xres * MILLIMETRES_PER_INCH, image.yres * MILLIMETRES_PER_INCH)
-    if image.xres == 1:  # libvips' default, which it leaves on WebP and HEIF
-        dpi = parse_exif_dpi(get_field(image, "exif-data")) or (0, 0)
-    if not all(1 < value < MAX_DPI for value in dpi):
-        return None
-    return round(dpi[0], 1), round(dpi[1], 1)  # PNG stores whole pixels per metre: 300 DPI is read as 299.9994
-
-
-def _parse_raw_profile(text: str) -> bytes | None:
-    with suppress(ValueError):
-        return bytes.fromhex(text.split("\n", 3)[-1]) or None
+def _get_dpi(image: VipsImage, tags: Tags) -> tuple[float, float] | None:
+    dpi = [image.xres * MILLIMETRES_PER_INCH, image.yres * MILLIMETRES_PER_INCH]
+    with suppress(KeyError, TypeError, ValueError):
+        if image.xres == 1:  # libvips' default, which it leaves on WebP and HEIF
+            scale = UNITS_PER_INCH[tags.get(Base.ResolutionUnit, 2)]
+            dpi = [scale * float(tags.get(tag, 0)) for tag in (Base.XResolution, Base.YResolution)]
+        if all(1 < value < MAX_DPI for value in dpi):
+            return round(dpi[0], 1), round(dpi[1], 1)  # PNG stores whole pixels per metre: 300 is read as 299.9994
     return None
 
 
-def _extract_iptc(block: bytes | None) -> bytes | None:
-    if not block or not block.startswith((b"Photoshop", b"8BIM")):
-        return block
-    resource = block.partition(IPTC_RESOURCE_HEADER)[2]
-    return resource[4:][: int.from_bytes(resource[:4])] or None
+def _parse_iptc(block: bytes | None, png_profile: str) -> IptcRecords:
+    with suppress(ValueError, OSError, SyntaxError):  # corrupt records
+        block = block or bytes.fromhex(png_profile.split("\n", 3)[-1])
+        if block.startswith((b"Photoshop", b"8BIM")):
+            resource = block.partition(IPTC_RESOURCE_HEADER)[2]
+            block = resource[4:][: int.from_bytes(resource[:4])]
+        info: Any = IptcImagePlugin.IptcImageFile(io.BytesIO(_serialize_iptc(IPTC_IMAGE_RECORDS) + block)).info
+        return {key: list(filter(None, value if isinstance(value, list) else [value])) for key, value in info.items()}
+    return {}
 
 
-def _parse_iptc_text(iptc: bytes) -> Iterator[tuple[str, str]]:
-    offset = 0
-    while len(iptc) >= offset + 5 and iptc[offset] == 0x1C:
-        record, dataset, length = struct.unpack_from(">xBBH", iptc, offset)
-        if keyword := KEYWORDS_BY_IPTC_DATASET.get((record, dataset)):
-            yield keyword, _decode_text(iptc[offset + 5 : offset + 5 + length])
-        offset += 5 + length
-
-
-def _decode_text(value: object) -> str:
-    """Decode an EXIF or IPTC string. Programs store either UTF-8 or Latin-1 there."""
-    if not isinstance(value, bytes):
-        return value.strip("\0") if isinstance(value, str) else ""
-    try:
-        return value.strip(b"\0").decode()
-    except UnicodeDecodeError:
-        return value.strip(b"\0").decode("latin-1")
+def _serialize_iptc(records: IptcRecords) -> bytes:
+    items = sorted(((key, item) for key in records for item in records[key]), key=lambda pair: pair[0])
+    return b"".join(struct.pack(">3BH", 0x1C, *key, len(item)) + item for key, item in items if len(item) < 2**15)

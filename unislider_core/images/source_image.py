@@ -31,6 +31,7 @@ class ImageMetadata:
     xmp: bytes | None = None
     iptc: bytes | None = None  # IIM records
     text: Mapping[str, str] = field(default_factory=dict)  # by PNG keyword, such as "Copyright"
+    is_edited: bool = False  # the written file declares that a generative model edited it
 
 
 @dataclass(frozen=True, eq=False)
