@@ -4,6 +4,7 @@ import itertools
 import struct
 import zlib
 
+import av
 import numpy as np
 import pillow_heif
 import pytest
@@ -26,6 +27,7 @@ from tests.support.image_files import (
 )
 from unislider_core import UniSliderError, read_image, read_photo, to_image
 from unislider_core.images.decoding import verify_image
+from unislider_core.images.formats import list_image_files
 
 COLOUR = (200, 60, 30)
 PIXELS = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
@@ -49,6 +51,21 @@ def make_lookup_tag(grid_values):
 def make_grid(size, dimension_count):
     points = itertools.product(np.linspace(0, 1, size), repeat=dimension_count)
     return np.array(list(points)).reshape(*[size] * dimension_count, dimension_count)
+
+
+def write_with_cicp(path, colour, primaries, transfer):
+    image = Image.new("RGB", (64, 48), colour)
+    if path.suffix == ".heic":
+        codes = {"color_primaries": primaries, "transfer_characteristics": transfer}
+        pillow_heif.from_pillow(image).save(path, quality=95, save_nclx_profile=True, **codes)
+    elif path.suffix == ".avif":
+        image.save(path, quality=95)
+        before, box_type, after = path.read_bytes().partition(b"colrnclx")
+        path.write_bytes(before + box_type + struct.pack(">2H", primaries, transfer) + after[4:])
+    else:
+        image.save(path)
+        insert_png_chunk(path, b"cICP", bytes([primaries, transfer, 0, 1]))
+    return path
 
 
 def test_read_photo_returns_float32_channels_first(tmp_path):
@@ -156,6 +173,14 @@ def test_lookup_table_profile_matches_littlecms(tmp_path):
     np.testing.assert_allclose(read_pixels(tmp_path / "a.tif"), convert_to_srgb(pixels, profile), atol=2)
 
 
+def test_scanner_profile_without_an_inverse_matches_littlecms(tmp_path):
+    table = make_lookup_tag(make_grid(2, 3) @ SRGB_TO_XYZ[:, ::-1].T / 2)
+    profile = make_icc_profile({b"A2B0": table}, device_class=b"scnr")
+    pixels = PIXELS // 2 + 64
+    Image.fromarray(pixels).save(tmp_path / "a.tif", icc_profile=profile)
+    np.testing.assert_allclose(read_pixels(tmp_path / "a.tif"), convert_to_srgb(pixels, profile), atol=2)
+
+
 def test_cmyk_profile_matches_littlecms(tmp_path):
     inks = make_grid(2, 4)
     xyz = (0.2 + 0.8 * (1 - inks[..., :3]) * (1 - inks[..., 3:])) @ SRGB_TO_XYZ.T / 2
@@ -236,6 +261,110 @@ def test_truncated_file_is_rejected_by_name(tmp_path, suffix, kept_fraction):
     path.write_bytes(path.read_bytes()[: int(kept_fraction * path.stat().st_size)])
     with pytest.raises(UniSliderError, match=rf"Cannot decode image .*half\.{suffix}"):
         read_photo(path)
+
+
+@pytest.mark.parametrize("name", ["a.heic", "a.avif", "a.png"])
+@pytest.mark.parametrize(
+    ("primaries", "transfer", "colour"),
+    [
+        (1, 13, (200, 60, 40)),
+        (2, 2, (200, 60, 40)),
+        (12, 13, (184, 72, 50)),
+        (9, 13, (166, 81, 51)),
+        (1, 5, (210, 84, 64)),
+    ],
+    ids=["sRGB", "unspecified", "Display P3", "BT.2020", "gamma 2.8"],
+)
+def test_cicp_colour_space_is_applied(tmp_path, name, primaries, transfer, colour):
+    path = write_with_cicp(tmp_path / name, colour, primaries, transfer)
+    assert read_pixels(path)[20, 20] == pytest.approx((200, 60, 40), abs=4)
+
+
+def test_camera_jpeg_in_adobe_rgb_is_converted(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.ColorSpace: 0xFFFF, ExifTags.IFD.Interop: {1: "R03"}}
+    Image.new("RGB", (64, 48), (173, 62, 45)).save(tmp_path / "a.jpg", exif=exif, quality=100)
+    assert read_pixels(tmp_path / "a.jpg")[20, 20] == pytest.approx((200, 60, 40), abs=2)
+
+
+@pytest.mark.parametrize("read", [read_image, verify_image])
+@pytest.mark.parametrize("name", ["a.heic", "a.avif", "a.png"])
+@pytest.mark.parametrize(("transfer", "transfer_name"), [(16, "PQ"), (18, "HLG")])
+def test_hdr_image_is_rejected(tmp_path, read, name, transfer, transfer_name):
+    with pytest.raises(UniSliderError, match=rf"{name} is an HDR image \({transfer_name}\)"):
+        read(write_with_cicp(tmp_path / name, COLOUR, 9, transfer))
+
+
+def test_hdr_icc_profile_is_rejected(tmp_path):
+    profile = make_icc_profile({b"cicp": b"cicp" + bytes(4) + bytes([9, 16, 0, 1])})
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg", icc_profile=profile)
+    with pytest.raises(UniSliderError, match="is an HDR image"):
+        read_image(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize(
+    ("name", "tags"),
+    [
+        ("a.tif", {50706: b"\1\4\0\0"}),
+        ("a.tif", {254: 1, 330: 8}),
+        ("a.tif", {262: 32803}),
+        ("a.tif", {254: 1, 271: "NIKON"}),
+        ("a.NEF", {}),
+    ],
+)
+def test_preview_of_a_raw_file_is_not_read(tmp_path, name, tags):
+    with pytest.raises(UniSliderError, match=f"{name} is a camera RAW file"):
+        read_image(write_tiff(tmp_path / name, PIXELS, tags))
+
+
+@pytest.mark.parametrize(
+    "header", [b"II*\0\x10\0\0\0CR\2\0", b"\0\0\0\x18ftypcrx ", b"FUJIFILMCCD-RAW", b"IIRO", b"IIU\0"]
+)
+def test_raw_file_is_recognised_by_its_header(tmp_path, header):
+    (tmp_path / "a").write_bytes(header + bytes(100))
+    with pytest.raises(UniSliderError, match="is a camera RAW file"):
+        read_image(tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv", "a.avi", "a.ts"])
+def test_video_is_named_as_unsupported(tmp_path, name):
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream("mpeg4", 24, width=64, height=48)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(PIXELS)) + stream.encode())
+    with pytest.raises(UniSliderError, match=f"{name} is a video, which is not supported"):
+        read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tags"),
+    [
+        *[(dtype, {}) for dtype in ("int8", "int16", "int32", "uint32", "float64")],
+        ("uint16", {258: (12, 12, 12)}),
+        ("uint8", {284: 2, 322: 64, 323: 48, 324: (8, 8, 8), 325: (3072, 3072, 3072)}),
+        ("uint8", {259: 50000}),
+        ("uint8", {262: 9}),
+    ],
+    ids=["int8", "int16", "int32", "uint32", "float64", "12 bits", "tiled planes", "zstd", "ICC Lab"],
+)
+def test_unsupported_tiff_is_not_called_corrupt(tmp_path, dtype, tags):
+    with pytest.raises(UniSliderError, match=r"a\.tif: its encoding is not supported"):
+        read_image(write_tiff(tmp_path / "a.tif", PIXELS.astype(dtype), tags))
+
+
+def test_float_tiff_with_levels_up_to_255_is_rejected(tmp_path):
+    with pytest.raises(UniSliderError, match="1 is white"):
+        read_image(write_tiff(tmp_path / "a.tif", PIXELS.astype(np.float32), {}))
+
+
+def test_tiff_alpha_after_a_saved_selection_is_kept(tmp_path):
+    path = write_tiff(tmp_path / "a.tif", np.dstack([PIXELS, PIXELS[..., :2]]), {338: (0, 2)})
+    np.testing.assert_array_equal(read_pixels(path)[..., 3], PIXELS[..., 1])
+
+
+def test_listing_includes_camera_suffixes_and_omits_raw_files(tmp_path):
+    for name in ("a.HIF", "b.jpe", "c.NEF", "d.mov", "._a.HIF"):
+        (tmp_path / name).touch()
+    assert [path.name for path in list_image_files(tmp_path)] == ["a.HIF", "b.jpe"]
 
 
 def test_svg_is_not_decoded(tmp_path):

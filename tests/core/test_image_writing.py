@@ -20,6 +20,7 @@ from tests.support.image_files import (
     write_tiff,
 )
 from unislider_core import UniSliderError, read_image, write_image
+from unislider_core.images.formats import get_default_format
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (48, 64, 4), dtype=np.uint8)
 OUTPUT_NAMES = ["out.png", "out.tif", "out.jpg", "out.webp"]
@@ -55,6 +56,17 @@ def test_float_tiff_keeps_values_above_one(tmp_path):
     samples = PIXELS[..., :3].astype(np.float32) / 100
     path = convert_file(write_tiff(tmp_path / "a.tif", samples, {}), "out.tif")
     np.testing.assert_array_equal(read_image(path).samples.permute(1, 2, 0), samples)
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("float32", "tiff"), ("float16", "tiff"), ("uint16", "png")])
+def test_default_format_holds_the_range_of_the_source(tmp_path, dtype, expected):
+    assert get_default_format(read_image(write_tiff(tmp_path / "a.tif", np.ones((8, 8, 3), dtype), {}))) == expected
+
+
+def test_tiff_with_many_strips_is_identical(tmp_path):
+    samples = make_master_samples(700, 64)
+    path = convert_file(write_master(tmp_path / "a.tif", samples), "out.tif")
+    np.testing.assert_array_equal(read_16_bit_samples(path), samples)
 
 
 def test_profile_is_identical(master_copy):

@@ -49,9 +49,9 @@ def write_mask(path, style, region):
     ("style", "region"),
     [
         *[(style, region) for style in STYLES for region in ("centre", "corner", "thin stroke")],
-        *[(style, "half") for style in ("white strokes", "red and white strokes", "hole in a photo", "white on black")],
+        *[(style, "half") for style in ("white strokes", "red and white strokes", "white on black")],
         *[(style, "all but the border") for style in ("white strokes", "black strokes", "hole in a photo")],
-        *[(style, "most") for style in ("white strokes", "hole in a photo")],
+        ("white strokes", "most"),
     ],
 )
 def test_painted_part_is_read(tmp_path, style, region):
@@ -73,6 +73,30 @@ def test_ambiguous_mask_is_rejected(tmp_path, style, region):
     write_mask(tmp_path / "mask.png", style, region)
     with pytest.raises(UniSliderError, match=r"mask\.png is ambiguous.*white where the edit goes"):
         read_mask(tmp_path / "mask.png")
+
+
+@pytest.mark.parametrize("hidden_colours", [PHOTO, BLACK, WHITE], ids=["photo", "black", "white"])
+@pytest.mark.parametrize(
+    "subject",
+    [np.s_[20:40, 30:50], np.s_[3:-3, 3:-3], np.s_[10:, 10:70], np.s_[15:, :]],
+    ids=["small", "large", "portrait", "without the sky"],
+)
+def test_cut_out_is_rejected(tmp_path, hidden_colours, subject):
+    alpha = np.zeros((*SHAPE, 1))
+    alpha[subject] = 255
+    Image.fromarray(np.dstack([np.where(alpha, PHOTO, hidden_colours), alpha]).astype(np.uint8)).save(
+        tmp_path / "a.png"
+    )
+    with pytest.raises(UniSliderError, match="is ambiguous"):
+        read_mask(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("region", ["half", "most"])
+@pytest.mark.parametrize("style", ["hole in a photo", "erased hole in a photo"])
+@pytest.mark.parametrize("name", ["clipspace-mask-1.png", "clipspace-painted-masked-1.png"])
+def test_comfyui_mask_may_cover_the_border(tmp_path, name, style, region):
+    expected = write_mask(tmp_path / name, style, region)
+    np.testing.assert_array_equal(read_mask(tmp_path / name), expected)
 
 
 @pytest.mark.parametrize(("colours", "is_hole"), [(PHOTO, True), (np.full_like(PHOTO, 255), False)])

@@ -91,8 +91,8 @@ def write_tiff(path, samples, tags):
     height, width, channel_count = samples.shape
     directory = TiffImagePlugin.ImageFileDirectory_v2()
     directory.update({256: width, 257: height, 258: (8 * samples.itemsize,) * channel_count, 259: 1, 262: 2, 273: 0})
+    directory[339] = ({"u": 1, "i": 2, "f": 3}[samples.dtype.kind],) * channel_count
     directory.update({277: channel_count, 278: height, 279: samples.nbytes, **tags})
-    directory[339] = (3 if samples.dtype.kind == "f" else 1,) * channel_count
     with path.open("wb") as file:
         directory.save(file)
         file.write(samples.tobytes())

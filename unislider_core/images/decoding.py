@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,18 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import BmpImagePlugin
+from PIL.ExifTags import Base
 
 from ..config.limits import MAX_ASPECT_RATIO, MAX_FILE_BYTES, MAX_PIXELS
 from ..config.requirements import get_install_command
 from ..errors import UniSliderError
 from . import icc
-from .exif import EXIF_PREFIX, parse_exif, read_tags
+from .exif import EXIF_PREFIX, Tags, parse_exif, read_tags
 from .geometry import Size
-from .libvips import VipsImage, array_to_vips, get_field, import_pyvips, with_blobs
+from .libvips import VipsImage, array_to_vips, get_field, import_pyvips, vips_to_array, with_blobs
 from .metadata import MILLIMETRES_PER_INCH, read_metadata, read_png_info
+from .rgb_conversion import RESAVE_REMEDY, check_standard_range, convert_to_rgb, get_rgb_profile
 from .source_image import SourceImage
-
-logger = logging.getLogger(__name__)
 
 # The content selects the decoder, so libvips' other loaders (SVG, CSV and so on) never see a user's file.
 SIGNATURES = {
@@ -34,24 +35,33 @@ SIGNATURES = {
     "gif": rb"GIF8",
     "bmp": rb"BM",
     "avif": rb".{4}ftyp.*avi[fs]",
-    "heif": rb".{4}ftyp",
+    "heif": rb".{4}ftyp.*(hei[cxms]|hev[cx]|m[is]f1)",
 }
+RAW_SIGNATURE = rb"II\*\0.{4}(CR|IIII)|IIR[OS]|MMOR|IIU\0|FUJIFILM|FOVb|\0MRM|.{6}HEAPCCDR|.{4}ftypcrx "
+RAW_SUFFIXES = (".dng", ".nef", ".nrw", ".arw", ".sr2", ".pef", ".srw", ".3fr", ".fff", ".erf", ".mos", ".kdc")
+VIDEO_SIGNATURE = rb".{4}(ftyp|moov|mdat|wide)|\x1aE\xdf\xa3|RIFF.{4}AVI |\0\0\x01\xba|FLV|0&\xb2u|(.{4})?G@"
+RAW_MESSAGE = "is a camera RAW file, which is not supported. Develop it to TIFF or JPEG first."
+RAW_PHOTOMETRICS = (32803, 34892)  # a colour filter array, and linear RAW
+SUPPORTED_PHOTOMETRICS = (0, 1, 2, 3, 5, 6, 8)  # grey twice, RGB, palette, CMYK, YCbCr and Lab
+# How the decoders report a valid file that uses a feature which they lack.
+UNSUPPORTED_PATTERN = r"unsupported (?!marker)|not (supported|configured|implemented|a whole)|samples out of range"
 JPEG_END_MARKER = b"\xff\xd9"
-H273_DISPLAY_P3 = 12  # the code of these primaries in a HEIF's `nclx` box
+HEADER_SIZE = 1 << 16
+MAX_MEDIAN = 8  # of a floating-point file; above it, the file uses another scale, such as 0..255
 
 
 def read_image(path: Path | str, *, keep_private_metadata: bool = False) -> SourceImage:
-    """Read an image with its own bit depth, colour space and metadata, so that results can keep them.
+    """Read an image with its own bit depth, colour space and descriptive metadata, so that results can keep them.
 
     Args:
         path: A JPEG, PNG, TIFF, WebP, HEIC, AVIF, BMP or GIF file. Only its first page or frame is read.
-        keep_private_metadata: Also keep the location and serial numbers, besides the descriptive metadata.
+        keep_private_metadata: Also keep the location and the serial numbers.
 
     Returns:
         The upright image. Grey and palette images become RGB; CMYK and Lab images become sRGB.
 
     Raises:
-        UniSliderError: The file is missing, truncated, of another format, or past a size limit.
+        UniSliderError: The file is missing, truncated, HDR, of another format, or past a size limit.
     """
     return _process_file(Path(path), partial(_decode, keep_private=keep_private_metadata))
 
@@ -59,7 +69,7 @@ def read_image(path: Path | str, *, keep_private_metadata: bool = False) -> Sour
 def verify_image(path: Path) -> Size:
     """Return the upright size of an image file. It raises as `read_image` does, but keeps no samples in memory."""
 
-    def scan_image(_path: Path, _file_format: str, image: VipsImage) -> Size:
+    def scan_image(_path: Path, image: VipsImage, _tags: Tags, _info: dict[str, Any]) -> Size:
         image.avg()
         return (image.width, image.height) if _is_transposed(image) else (image.height, image.width)
 
@@ -76,59 +86,94 @@ def check_image_size(height: int, width: int, name: str) -> None:
         )
 
 
-def _process_file[T](path: Path, process: Callable[[Path, str, VipsImage], T]) -> T:
-    file_format = _detect_format(path)
+def _process_file[T](path: Path, process: Callable[[Path, VipsImage, Tags, dict[str, Any]], T]) -> T:
+    header = _read_header(path)
+    file_format = _detect_format(path, header)
     pyvips = import_pyvips()
     try:
-        image = _open(path, file_format)
+        tiff_tags = _read_tiff_tags(path) if file_format == "tiff" else None
+        image, info = _open(path, file_format, header)
         check_image_size(image.height, image.width, str(path))
+        check_standard_range(info.get("cicp") or icc.get_cicp(get_field(image, "icc-profile-data")), str(path))
+        tags = tiff_tags or parse_exif(get_field(image, "exif-data"))
         try:
-            return process(path, file_format, image)
+            return process(path, image, tags, info)
         except pyvips.Error:
             if file_format != "jpeg":
                 raise
         # If only the end marker is missing, the completed file decodes without a warning.
         completed = path.read_bytes() + JPEG_END_MARKER
         return process(
-            path, file_format, pyvips.Image.jpegload_buffer(completed, access="sequential", fail_on="warning")
+            path, pyvips.Image.jpegload_buffer(completed, access="sequential", fail_on="warning"), tags, info
         )
     except (pyvips.Error, OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         cause = (getattr(error, "detail", None) or str(error)).strip().rpartition("\n")[2]
+        if re.search(UNSUPPORTED_PATTERN, cause, re.IGNORECASE):
+            message = f"Cannot decode image {path}: its encoding is not supported ({cause}). {RESAVE_REMEDY}"
+            raise UniSliderError(message) from error
         raise UniSliderError(f"Cannot decode image {path}: it is truncated or corrupt ({cause}).") from error
 
 
-def _detect_format(path: Path) -> str:
+def _read_header(path: Path) -> bytes:
     if not path.is_file():
         raise UniSliderError(f"Image file {path} does not exist.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise UniSliderError(f"{path} is past the limit of {MAX_FILE_BYTES / 1e9:g} GB for an image file.")
     try:
         with path.open("rb") as file:
-            header = file.read(32)
+            return file.read(HEADER_SIZE)
     except OSError as error:
         raise UniSliderError(f"Cannot read image {path}: {error.strerror}.") from error
+
+
+def _detect_format(path: Path, header: bytes) -> str:
+    if re.match(RAW_SIGNATURE, header, re.DOTALL) or path.suffix.lower() in RAW_SUFFIXES:
+        raise UniSliderError(f"{path} {RAW_MESSAGE}")
     for file_format, signature in SIGNATURES.items():
-        if re.match(signature, header, re.DOTALL):
+        if re.match(signature, header[:64], re.DOTALL):
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise UniSliderError(f"{path} is past the limit of {MAX_FILE_BYTES / 1e9:g} GB for an image file.")
             return file_format
+    if len(header) >= 64 and re.match(VIDEO_SIGNATURE, header, re.DOTALL):
+        raise UniSliderError(f"{path} is a video, which is not supported. Export a frame of it as PNG or JPEG.")
     raise UniSliderError(f"Cannot decode image {path}: expected one of {', '.join(SIGNATURES).upper()}.")
 
 
-def _open(path: Path, file_format: str) -> VipsImage:
-    """Open `path`. libvips reads only the header here; the two formats that it lacks are decoded at once."""
+def _read_tiff_tags(path: Path) -> Tags:
+    """Return the tags of a TIFF. It raises for those kinds that libvips decodes to something other than the photo."""
+    with path.open("rb") as file:
+        tags = read_tags(file)
+    photometric = tags.get(Base.PhotometricInterpretation, 2)
+    is_preview = tags.get(Base.NewSubfileType) == 1 and (Base.SubIFDs in tags or Base.Make in tags)
+    if is_preview or photometric in RAW_PHOTOMETRICS or Base.DNGVersion in tags:
+        raise UniSliderError(f"{path} {RAW_MESSAGE}")
+    if photometric not in SUPPORTED_PHOTOMETRICS:
+        raise ValueError(f"unsupported photometric interpretation {photometric}")
+    sample_format, bit_depth = (np.max(tags.get(tag, 1)) for tag in (Base.SampleFormat, Base.BitsPerSample))
+    if sample_format != 3 and (bit_depth > 16 or sample_format == 2):  # no convention says which level is white
+        raise ValueError(f"unsupported {'signed' if sample_format == 2 else 'unsigned'} {bit_depth}-bit integers")
+    return tags
+
+
+def _open(path: Path, file_format: str, header: bytes) -> tuple[VipsImage, dict[str, Any]]:
+    """Return the image, with the colour codes and text that libvips omits. Only HEIC and BMP are decoded here."""
     if file_format == "heif":
         return _decode_heif(path)
     if file_format == "bmp":
-        return _decode_bmp(path)
+        return _decode_bmp(path), {}
     pyvips = import_pyvips()
     load = getattr(pyvips.Image, f"{'heif' if file_format == 'avif' else file_format}load_source")
     # With "truncated", the TIFF loader fills missing rows with black.
     options: dict[str, Any] = {"fail_on": "error" if file_format == "tiff" else "truncated"}
     if file_format in ("png", "tiff"):
         options["unlimited"] = True  # many text chunks, or one large strip; our own limits still apply
-    return load(pyvips.Source.new_from_file(os.fsencode(path)), access="sequential", **options)
+    image = load(pyvips.Source.new_from_file(os.fsencode(path)), access="sequential", **options)
+    # Encoders store the primary image's box first. A later one describes a gain map or its HDR rendition.
+    nclx = re.search(rb"colrnclx(.{4})", header, re.DOTALL) if file_format == "avif" else None
+    if nclx and not get_field(image, "icc-profile-data"):
+        return image, {"cicp": struct.unpack(">2H", nclx[1])}
+    return image, read_png_info(path) if file_format == "png" else {}
 
 
-def _decode_heif(path: Path) -> VipsImage:
+def _decode_heif(path: Path) -> tuple[VipsImage, dict[str, Any]]:
     try:
         from pillow_heif import open_heif
     except ImportError as error:  # optional in ComfyUI, where it could upgrade the host's Pillow
@@ -138,18 +183,13 @@ def _decode_heif(path: Path) -> VipsImage:
         ) from error
 
     file = open_heif(path, convert_hdr_to_8bit=False)
-    width, height = file.size
-    check_image_size(height, width, str(path))
-    samples = np.atleast_3d(np.asarray(file))
-    profile = file.info.get("icc_profile")
-    if not profile and file.info.get("nclx_profile", {}).get("color_primaries") == H273_DISPLAY_P3:
-        profile = icc.make_rgb_profile(None, icc.DISPLAY_P3_CHROMATICITIES)
-    exif = file.info.get("exif")
+    check_image_size(file.size[1], file.size[0], str(path))
+    profile, exif, nclx = (file.info.get(key) for key in ("icc_profile", "exif", "nclx_profile"))
     blobs = {"icc-profile-data": profile, "xmp-data": file.info.get("xmp")}
     blobs["exif-data"] = exif and EXIF_PREFIX + exif.removeprefix(EXIF_PREFIX)
-    image = with_blobs(array_to_vips(samples), blobs)
+    image = with_blobs(array_to_vips(np.atleast_3d(np.asarray(file))), blobs)
     image.remove("orientation")  # libheif has applied the container's rotation, which the EXIF tag only repeats
-    return image
+    return image, {"cicp": (nclx["color_primaries"], nclx["transfer_characteristics"])} if nclx and not profile else {}
 
 
 def _decode_bmp(path: Path) -> VipsImage:
@@ -160,79 +200,27 @@ def _decode_bmp(path: Path) -> VipsImage:
     return image.copy(xres=xres, yres=yres)
 
 
-def _decode(path: Path, file_format: str, image: VipsImage, keep_private: bool) -> SourceImage:
-    png_info = read_png_info(path) if file_format == "png" else {}
-    with path.open("rb") as file:
-        tags = read_tags(file) if file_format == "tiff" else parse_exif(get_field(image, "exif-data"))
-    has_spot_channels = file_format == "tiff" and np.ravel(tags.get(338))[0] == 0
+def _decode(path: Path, image: VipsImage, tags: Tags, info: dict[str, Any], keep_private: bool) -> SourceImage:
     if _is_transposed(image):
         image = image.copy(xres=image.yres, yres=image.xres)
-    metadata = read_metadata(image, tags, png_info, keep_private)
-
-    image, profile = _convert_to_rgb(image, has_spot_channels)
+    metadata = read_metadata(image, tags, info, keep_private)
+    # An extra sample of type 0 is not alpha: it is a selection that Photoshop saved, for example.
+    alpha_index = next(iter(np.flatnonzero(tags.get(Base.ExtraSamples, 1)).tolist()), None)
+    image, profile = convert_to_rgb(image, alpha_index)
     try:
-        profile = _get_rgb_profile(profile) or _get_png_profile(png_info)
+        profile = get_rgb_profile(image, profile, info)
         transform = icc.make_colour_transform(profile) if profile else None
     except ValueError as error:  # viewers display such a file as sRGB
-        logger.warning("Reading %s as sRGB. %s", path, error)
+        logging.getLogger(__name__).warning("Reading %s as sRGB. %s", path, error)
         profile = transform = None
     if (get_field(image, "orientation") or 1) > 1:
         image = image.copy_memory().autorot()  # rotation needs random access to the rows
-    samples = torch.from_numpy(image.numpy().reshape(image.height, image.width, image.bands))
-    if samples.is_floating_point():
-        samples.nan_to_num_(0, 1, 0)
+    samples = torch.from_numpy(vips_to_array(image))
+    if samples.is_floating_point() and (level := samples.nan_to_num_(0, 1, 0)[::8, ::8, :3].median()) > MAX_MEDIAN:
+        raise UniSliderError(f"{path} has a median sample of {level:g}, and 1 is white. Scale its samples to 0..1.")
     metadata = replace(metadata, bit_depth=8 * samples.itemsize, icc_profile=profile)
     return SourceImage(samples.permute(2, 0, 1), transform, metadata)
 
 
 def _is_transposed(image: VipsImage) -> bool:
     return (get_field(image, "orientation") or 1) >= 5
-
-
-def _convert_to_rgb(image: VipsImage, has_spot_channels: bool) -> tuple[VipsImage, bytes | None]:
-    """Return `image` as RGB or RGBA in uint8, uint16 or float32, and the embedded profile if it still applies."""
-    profile = get_field(image, "icc-profile-data")
-    if image.interpretation in ("lab", "labs", "labq"):
-        image = image.colourspace("srgb" if image.interpretation == "labq" else "rgb16")
-        profile = None
-    image = image.cast({"uchar": "uchar", "float": "float", "double": "float"}.get(image.format, "ushort"))
-    is_cmyk = image.interpretation == "cmyk"
-    is_grey = image.bands < 3 or image.interpretation in ("b-w", "grey16")
-    colour_count = 4 if is_cmyk else 1 if is_grey else 3
-    if profile and icc.get_colour_space_signature(profile) != {4: "CMYK", 1: "GRAY", 3: "RGB"}[colour_count]:
-        profile = None
-
-    colours = image.extract_band(0, n=colour_count)
-    if is_cmyk:
-        colours = _convert_cmyk_to_srgb(colours, has_profile=profile is not None)
-        profile = None
-    elif is_grey:
-        colours = colours.bandjoin([colours, colours])
-    has_alpha = image.bands > colour_count and not has_spot_channels
-    return colours.bandjoin(image[colour_count]) if has_alpha else colours, profile
-
-
-def _convert_cmyk_to_srgb(image: VipsImage, has_profile: bool) -> VipsImage:
-    bit_depth = 8 if image.format == "uchar" else 16
-    if has_profile:
-        return image.icc_transform("srgb", embedded=True, intent="perceptual", depth=bit_depth)
-    reflectance = image.invert()  # with no profile, browsers multiply the inks
-    return (reflectance[:3] * reflectance[3] / (2**bit_depth - 1)).rint().cast(image.format)
-
-
-def _get_rgb_profile(profile: bytes | None) -> bytes | None:
-    is_grey = profile and icc.get_colour_space_signature(profile) == "GRAY"
-    return icc.convert_grey_profile(profile) if profile and is_grey else profile
-
-
-def _get_png_profile(png_info: dict[str, Any]) -> bytes | None:
-    """Return the profile that a PNG's gAMA and cHRM chunks describe. By convention, gamma 2.2 alone means sRGB."""
-    encoding_gamma = png_info.get("gamma")
-    if "srgb" in png_info or not isinstance(encoding_gamma, float) or not 0.1 <= encoding_gamma <= 10:
-        return None
-    chromaticities = png_info.get("chromaticity", ())
-    if len(chromaticities) != 8 or not all(chromaticities[1::2]):
-        chromaticities = icc.SRGB_CHROMATICITIES
-    if np.allclose([encoding_gamma, *chromaticities], [1 / 2.2, *icc.SRGB_CHROMATICITIES], atol=0.005):
-        return None
-    return icc.make_rgb_profile(1 / encoding_gamma, chromaticities)

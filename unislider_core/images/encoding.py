@@ -87,12 +87,16 @@ def _downscale(image: SourceImage, height: int, width: int) -> SourceImage:
     """Resample `image` with a Lanczos kernel. Its DPI is scaled too, so that it prints at the same size."""
     source = array_to_vips(image.samples.permute(1, 2, 0).numpy())
     x_scale, y_scale = width / source.width, height / source.height
-    has_alpha = source.bands == 4
-    result = (source.premultiply() if has_alpha else source).resize(x_scale, vscale=y_scale, gap=0)
-    result = result.unpremultiply() if has_alpha else result
+    # `unpremultiply` would turn floating-point colours black where alpha is below 0.01.
+    result = source.cast("float")
+    result = (result[:3] * result[3]).bandjoin(result[3]) if source.bands == 4 else result
+    result = result.resize(x_scale, vscale=y_scale, gap=0)
+    result = (result[:3] / result[3]).bandjoin(result[3]) if source.bands == 4 else result
     result = result if source.format == "float" else result.rint().cast(source.format)
     dpi = image.metadata.dpi and (x_scale * image.metadata.dpi[0], y_scale * image.metadata.dpi[1])
     samples = torch.from_numpy(vips_to_array(result)).permute(2, 0, 1)
+    if samples.is_floating_point():
+        samples[3:].clamp_(0, 1)  # the kernel overshoots
     return replace(image, samples=samples, metadata=replace(image.metadata, dpi=dpi))
 
 

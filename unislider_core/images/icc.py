@@ -10,7 +10,7 @@ import torch
 from PIL import ImageCms
 from torch import Tensor
 
-from .libvips import array_to_vips, import_pyvips, with_blobs
+from .libvips import array_to_vips, import_pyvips, vips_to_array, with_blobs
 from .source_image import ColourTransform, float_to_samples, samples_to_float
 
 HEADER_SIZE = 128
@@ -20,7 +20,6 @@ CURVE_TAGS = (b"rTRC", b"gTRC", b"bTRC")
 D50_WHITE = np.array([0.9642, 1.0, 0.8249])
 BRADFORD_MATRIX = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 SRGB_CHROMATICITIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)  # x and y of white, red, green and blue
-DISPLAY_P3_CHROMATICITIES = (0.3127, 0.329, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06)
 
 type Tags = dict[bytes, bytes]
 
@@ -74,6 +73,17 @@ def get_colour_space_signature(profile: bytes) -> str:
     return profile[16:20].decode("latin-1").strip()
 
 
+def get_cicp(profile: bytes | None) -> tuple[int, ...]:
+    """Return the H.273 code points in `profile`, or () if it has none. An HDR profile declares its curve there."""
+    codes = _parse_tags(profile or b"").get(b"cicp", b"")[8:12]
+    return tuple(codes) if len(codes) == 4 else ()
+
+
+def is_input_only(profile: bytes) -> bool:
+    """Return whether `profile` only has tables from its own space, as a scanner's does. No edit converts back to it."""
+    return _parse_tags(profile).keys() & {b"A2B0", b"B2A0", b"rXYZ", b"kTRC"} == {b"A2B0"}
+
+
 @lru_cache(maxsize=8)
 def make_colour_transform(profile: bytes) -> ColourTransform | None:
     """Return the transform of the RGB `profile`, or None if it is equivalent to sRGB.
@@ -115,7 +125,7 @@ def convert_grey_profile(profile: bytes) -> bytes:
     return _make_profile("RGB with a grey profile's curve", curve, SRGB_CHROMATICITIES)
 
 
-def make_rgb_profile(gamma: float | None, chromaticities: Sequence[float] = SRGB_CHROMATICITIES) -> bytes:
+def make_rgb_profile(gamma: float | None, chromaticities: Sequence[float]) -> bytes:
     """Return a profile whose curve is the power `gamma`, or sRGB's curve if `gamma` is None."""
     if gamma is None:
         return _make_profile("RGB, sRGB curve", _parse_tags(get_srgb_profile())[b"rTRC"], chromaticities)
@@ -159,8 +169,8 @@ def _get_srgb_space() -> _RgbSpace:
 
 
 def _parse_tags(profile: bytes) -> Tags:
-    (tag_count,) = struct.unpack_from(">I", profile, HEADER_SIZE)
-    entries = struct.iter_unpack(">4sII", profile[HEADER_SIZE + 4 :][: 12 * min(tag_count, 100)])
+    tag_count = min(int.from_bytes(profile[HEADER_SIZE : HEADER_SIZE + 4]), (len(profile) - HEADER_SIZE - 4) // 12, 100)
+    entries = struct.iter_unpack(">4sII", profile[HEADER_SIZE + 4 :][: 12 * tag_count])
     return {name: profile[offset : offset + size] for name, offset, size in entries}
 
 
@@ -195,7 +205,7 @@ def _convert_with_lcms(colours: Tensor, source_profile: bytes, target_profile: b
     image = array_to_vips(float_to_samples(colours, torch.uint16).permute(1, 2, 0).numpy())
     image = with_blobs(image, {"icc-profile-data": source_profile}).icc_import(embedded=True)
     image = with_blobs(image, {"icc-profile-data": target_profile}).icc_export(depth=16)
-    return samples_to_float(torch.from_numpy(image.numpy()).reshape(*colours.shape[1:], 3).permute(2, 0, 1))
+    return samples_to_float(torch.from_numpy(vips_to_array(image)).permute(2, 0, 1))
 
 
 def _pack_fixed_point(values: Sequence[float]) -> bytes:

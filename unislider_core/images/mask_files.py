@@ -13,6 +13,8 @@ from .source_image import float_to_samples, samples_to_float
 LEVEL_TOLERANCE = 0.05
 SAMPLED_PIXEL_COUNT = 250_000  # the file is classified on a regular subsample
 MAX_BRUSH_COLOUR_COUNT = 16
+MIN_OPAQUE_BORDER_FRACTION = 0.75  # of an image with holes; a cut-out's border is more transparent
+COMFYUI_MASK_PREFIXES = ("clipspace-mask-", "clipspace-painted-masked-")  # its mask editor always saves holes
 MIN_CHROMA = 0.2  # JPEG artifacts on a grey mask stay below it
 REMEDY = "Save the mask without transparency: white where the edit goes, and black elsewhere."
 
@@ -36,7 +38,12 @@ def read_mask(path: Path | str) -> Tensor:
     if len(samples) == 4:
         alpha = samples_to_float(samples[3]).clamp(0, 1)
         if alpha.max() - alpha.min() > LEVEL_TOLERANCE or alpha.max() <= LEVEL_TOLERANCE:
-            return alpha if _is_stroke_layer(colours, alpha, stride, path) else alpha.neg_().add_(1)
+            is_comfyui_mask = Path(path).name.startswith(COMFYUI_MASK_PREFIXES)
+            return (
+                alpha
+                if not is_comfyui_mask and _is_stroke_layer(colours, alpha, stride, path)
+                else alpha.neg_().add_(1)
+            )
 
     is_coloured = (colours.amax(0) - colours.amin(0) > MIN_CHROMA).float().mean() > 0.001
     if is_coloured and (colours.amax(0) < LEVEL_TOLERANCE).float().mean() < 0.25:
@@ -60,6 +67,7 @@ def _is_stroke_layer(colours: Tensor, alpha: Tensor, stride: int, path: Path | s
     hidden_colours = colours[:, ~is_opaque]
     opaque_fraction = is_opaque.float().mean()
     border_fraction = (torch.cat([alpha[0], alpha[-1], alpha[:, 0], alpha[:, -1]]) > max_alpha / 2).float().mean()
+    has_opaque_border = border_fraction >= MIN_OPAQUE_BORDER_FRACTION
     is_visible_flat = _is_flat(visible_colours)
     is_hidden_flat = _is_flat(hidden_colours)
 
@@ -68,12 +76,12 @@ def _is_stroke_layer(colours: Tensor, alpha: Tensor, stride: int, path: Path | s
     if is_visible_flat and is_hidden_flat:
         # Strokes, or holes in a plain image. A hole keeps the image's colour; strokes differ from an empty layer's.
         has_contrast = (_get_median_colour(visible_colours) - _get_median_colour(hidden_colours)).abs().max() > 0.1
-        if border_fraction < 0.75 and (opaque_fraction <= 0.4 or has_contrast):
+        if not has_opaque_border and (opaque_fraction <= 0.4 or has_contrast):
             return True
-        if border_fraction >= 0.75 and opaque_fraction >= 0.6 and not has_contrast:
+        if has_opaque_border and opaque_fraction >= 0.6 and not has_contrast:
             return False
-    elif opaque_fraction >= 0.5 or max_alpha == 0 or not (is_visible_flat or is_hidden_flat):
-        return False  # a photo with holes. With less of it visible, it may be a cut-out or a textured brush.
+    elif max_alpha == 0 or (has_opaque_border and (opaque_fraction >= 0.5 or not (is_visible_flat or is_hidden_flat))):
+        return False  # a photo with holes. Otherwise it may be a cut-out or a textured brush.
     raise UniSliderError(
         f"Mask {path} is ambiguous: the opaque or the transparent part may be the painted one. {REMEDY}"
     )

@@ -30,6 +30,7 @@ FIELDS = (
     ("dc:description", 120, Base.ImageDescription, "Description"),
     ("dc:title", 5, None, "Title"),
     ("dc:subject", 25, None, None),
+    ("xmp:Rating", None, Base.Rating, None),  # libvips omits this tag from JPEG and WebP
     ("photoshop:Headline", 105, None, None),
     ("photoshop:Credit", 110, None, None),
     ("photoshop:Source", 115, None, None),
@@ -64,8 +65,10 @@ def read_metadata(image: VipsImage, tags: Tags, png_info: dict[str, Any], keep_p
             values = [re.sub(r"^(\d{4}):?(\d\d):?(\d\d)", r"\1-\2-\3", values[0]).replace(" ", "T")]
         if values:
             properties.setdefault(name, make_property(name, values))
-            exif = {tag: "; ".join(values).encode()} | exif if tag else exif
-            text |= {keyword: "; ".join(values)} if keyword else {}
+        if values and keyword:
+            text[keyword] = "; ".join(values)
+            if tag:
+                exif.setdefault(tag, text[keyword].encode())
     return ImageMetadata(
         dpi=_get_dpi(image, tags),
         exif=serialize_exif(exif) if exif else None,
