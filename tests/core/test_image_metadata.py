@@ -9,7 +9,7 @@ import torch
 from PIL import Image, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
-from tests.support.image_files import CAPTURE_TIME, KEYWORDS_XML, make_xmp, read_xmp_values, write_tiff
+from tests.support.image_files import CAPTURE_TIME, KEYWORDS_XML, make_png_chunk, make_xmp, read_xmp_values, write_tiff
 from unislider_core import SourceImage, UniSliderError, read_image, write_image
 
 PIXELS = np.full((48, 64, 3), 100, np.uint8)
@@ -154,6 +154,36 @@ def test_iptc_alone_reaches_every_format(tmp_path, output_path):
     write_image(output_path, read_image(write_tiff(tmp_path / "a.tif", PIXELS, {33723: iptc})))
     expected = {"dc:subject": ["boat", "café"], "photoshop:DateCreated": ["2026-05-04"], "dc:description": ["<b>A & B"]}
     assert {name: read_xmp_values(output_path, name) for name in expected} == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("byte_order", [b"II", b"MM"])
+def test_iptc_stored_as_integers_is_kept(tmp_path, byte_order):
+    """Photoshop declares the tag as LONG."""
+    path = write_tiff(tmp_path / "a.tif", PIXELS, {33723: make_iptc((80, b"Studio9"))}, byte_order)
+    entry_format = f"{'<' if byte_order == b'II' else '>'}HHI"
+    before, entry, after = path.read_bytes().partition(struct.pack(entry_format, 33723, 7, 12))
+    assert entry
+    path.write_bytes(before + struct.pack(entry_format, 33723, 4, 3) + after)
+    write_image(tmp_path / "out.png", read_image(path))
+    assert read_xmp_values(tmp_path / "out.png", "dc:creator") == ["Studio9"]
+
+
+@pytest.mark.parametrize("is_raw_profile", [False, True])
+def test_png_metadata_after_the_image_data_is_kept(tmp_path, is_raw_profile):
+    exif, xmp = make_exif({Base.Artist: "Ana"})[6:], make_xmp(KEYWORDS_XML)
+    chunks = [(b"eXIf", exif), (b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + xmp)]
+    if is_raw_profile:  # as ImageMagick and GIMP write it
+        blocks = {"exif": exif, "xmp": xmp}.items()
+        chunks = [
+            (b"tEXt", f"Raw profile type {key}\0\n{key}\n{len(data)}\n{data.hex()}".encode()) for key, data in blocks
+        ]
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    png = (tmp_path / "a.png").read_bytes()
+    (tmp_path / "a.png").write_bytes(png[:-12] + b"".join(make_png_chunk(*chunk) for chunk in chunks) + png[-12:])
+    write_image(tmp_path / "out.jpg", read_image(tmp_path / "a.png"))
+    assert read_xmp_values(tmp_path / "out.jpg", "dc:creator") == ["Ana"]
+    assert read_xmp_values(tmp_path / "out.jpg", "dc:subject") == ["harbour"]
 
 
 @pytest.mark.parametrize("name", ["out.jpg", "out.tif"])

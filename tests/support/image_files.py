@@ -86,10 +86,10 @@ def convert_to_srgb(pixels, profile, mode="RGB"):
     )
 
 
-def write_tiff(path, samples, tags):
+def write_tiff(path, samples, tags, byte_order=b"II"):
     """Write uncompressed RGB `samples` [H, W, C] of any depth, which Pillow cannot do."""
     height, width, channel_count = samples.shape
-    directory = TiffImagePlugin.ImageFileDirectory_v2()
+    directory = TiffImagePlugin.ImageFileDirectory_v2(prefix=byte_order)
     directory.update({256: width, 257: height, 258: (8 * samples.itemsize,) * channel_count, 259: 1, 262: 2, 273: 0})
     directory[339] = ({"u": 1, "i": 2, "f": 3}[samples.dtype.kind],) * channel_count
     directory.update({277: channel_count, 278: height, 279: samples.nbytes, **tags})

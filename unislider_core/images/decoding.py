@@ -95,7 +95,7 @@ def _process_file[T](path: Path, process: Callable[[Path, VipsImage, Tags, dict[
         image, info = _open(path, file_format, header)
         check_image_size(image.height, image.width, str(path))
         check_standard_range(info.get("cicp") or icc.get_cicp(get_field(image, "icc-profile-data")), str(path))
-        tags = tiff_tags or parse_exif(get_field(image, "exif-data"))
+        tags = tiff_tags or parse_exif(get_field(image, "exif-data") or info.get("exif"))
         try:
             return process(path, image, tags, info)
         except pyvips.Error:

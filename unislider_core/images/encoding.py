@@ -16,7 +16,7 @@ from .exif import EXIF_PREFIX, make_tiff_prefix, parse_exif, select_allowed_tags
 from .formats import ImageFormat, check_format_fits, get_image_format
 from .icc import get_srgb_profile
 from .libvips import VipsImage, array_to_vips, import_pyvips, vips_to_array, with_blobs
-from .metadata import IPTC_RESOURCE_HEADER, MILLIMETRES_PER_INCH, PNG_IPTC_KEYWORD
+from .metadata import IPTC_RESOURCE_HEADER, MILLIMETRES_PER_INCH, PNG_PROFILE_PREFIX
 from .source_image import ImageMetadata, SourceImage, convert_samples
 from .xmp import make_property, parse_xmp, serialize_xmp
 
@@ -108,7 +108,7 @@ def _encode_png(image: VipsImage, metadata: ImageMetadata) -> FileParts:
     if metadata.xmp:
         text.add_itxt("XML:com.adobe.xmp", metadata.xmp)
     if metadata.iptc:
-        text.add_text(PNG_IPTC_KEYWORD, f"\niptc\n{len(metadata.iptc):8}\n{metadata.iptc.hex()}\n")
+        text.add_text(PNG_PROFILE_PREFIX + "iptc", f"\niptc\n{len(metadata.iptc):8}\n{metadata.iptc.hex()}\n")
     if metadata.exif:
         text.add(b"eXIf", metadata.exif.removeprefix(EXIF_PREFIX))
     chunks = io.BytesIO()

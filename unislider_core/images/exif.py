@@ -21,6 +21,9 @@ CAPTURE_TAG_NAMES = """
     LensMake LensModel LensSpecification FocalLength FocalLengthIn35mmFilm MaxApertureValue FNumber ApertureValue
     ExposureTime ShutterSpeedValue ExposureBiasValue ExposureProgram ExposureMode MeteringMode Flash WhiteBalance
     LightSource ISOSpeedRatings ISOSpeed SensitivityType RecommendedExposureIndex"""
+ENCODING_TAG_NAMES = """
+    NewSubfileType SubIFDs DNGVersion PhotometricInterpretation BitsPerSample SampleFormat ExtraSamples
+    XResolution YResolution ResolutionUnit"""  # read, and never copied
 SERIAL_NUMBER_TAGS = (Base.BodySerialNumber, Base.LensSerialNumber)
 
 
@@ -33,7 +36,8 @@ def read_tags(file: BinaryIO) -> Tags:
         exif.bigtiff = b"+" in header[:4]
         exif.endian = "<" if header.startswith(b"II") else ">"
         exif.load_from_fp(file, struct.unpack_from(exif.endian + ("8xQ" if exif.bigtiff else "4xI"), header)[0])
-        tags = dict(exif)
+        names = MAIN_TAG_NAMES.split() + ENCODING_TAG_NAMES.split()
+        tags = {Base[name]: exif[Base[name]] for name in names if Base[name] in exif}
     for directory_tag in (IFD.Exif, IFD.GPSInfo):
         tags[directory_tag] = {}
         with _skip_if_corrupt(f"EXIF directory {directory_tag}"):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import Base
 
@@ -22,7 +23,7 @@ MILLIMETRES_PER_INCH = 25.4
 UNITS_PER_INCH = {2: 1, 3: 2.54}  # by ResolutionUnit: inches or centimetres
 MAX_DPI = 65_536
 IPTC_RESOURCE_HEADER = b"8BIM\x04\x04\0\0"  # in a JPEG's Photoshop segment
-PNG_IPTC_KEYWORD = "Raw profile type iptc"  # as ImageMagick and ExifTool write it: a name, a length, and hex digits
+PNG_PROFILE_PREFIX = "Raw profile type "  # as ImageMagick and ExifTool write it: a name, a length, and hex digits
 # One field in each standard: its XMP name, IPTC dataset, EXIF tag and PNG keyword.
 FIELDS = (
     ("dc:creator", 80, Base.Artist, "Author"),
@@ -51,8 +52,8 @@ IPTC_IMAGE_RECORDS = {(3, 60): [b"\1\0"], (3, 20): [b"\1"], (3, 30): [b"\1"], (3
 def read_metadata(image: VipsImage, tags: Tags, png_info: dict[str, Any], keep_private: bool) -> ImageMetadata:
     """Collect the allowed metadata of the upright `image`. Each of `FIELDS` is copied to the standards that lack it."""
     exif = select_allowed_tags(tags, keep_private)
-    properties = parse_xmp(get_field(image, "xmp-data"), keep_private)
-    iptc = _parse_iptc(get_field(image, "iptc-data"), png_info.get(PNG_IPTC_KEYWORD, ""))
+    properties = parse_xmp(get_field(image, "xmp-data") or png_info.get("xmp"), keep_private)
+    iptc = _parse_iptc(get_field(image, "iptc-data") or png_info.get("iptc", b""))
     png_text = {keyword.title(): value for keyword, value in png_info.items()}
     records = {key: iptc[key] for key in IPTC_ONLY_DATASETS if key in iptc}
     text = {}
@@ -79,7 +80,7 @@ def read_metadata(image: VipsImage, tags: Tags, png_info: dict[str, Any], keep_p
 
 
 def read_png_info(path: Path) -> dict[str, Any]:
-    """Return a PNG's text and colour chunks. libvips ignores the latter, and decodes Latin-1 text as UTF-8."""
+    """Return a PNG's colour and metadata chunks. libvips ignores many, and decodes Latin-1 text as UTF-8."""
     with path.open("rb") as file, suppress(struct.error, SyntaxError):  # raised where the chunks end
         stream = PngImagePlugin.PngStream(file)
         file.seek(8)  # the signature
@@ -87,11 +88,17 @@ def read_png_info(path: Path) -> dict[str, Any]:
             chunk_type, position, length = stream.read()
             if chunk_type == b"cICP" and length == 4:
                 stream.im_info["cicp"] = tuple(file.read(length))
-            elif chunk_type in (b"gAMA", b"cHRM", b"sRGB", b"tEXt", b"zTXt", b"iTXt"):
+            elif chunk_type in (b"gAMA", b"cHRM", b"sRGB", b"tEXt", b"zTXt", b"iTXt", b"eXIf"):
                 with suppress(ValueError, OSError, SyntaxError):  # a corrupt or oversized optional chunk
                     stream.call(chunk_type, position, length)
             file.seek(position + length + 4)
-    return {str(key): value for key, value in stream.im_info.items()}
+    info: dict[str, Any] = {str(key): value for key, value in stream.im_info.items()}
+    for name in ("exif", "xmp", "iptc"):
+        if not isinstance(info.get(name), bytes):  # a text chunk may have the same name
+            info[name] = b""
+            with suppress(ValueError):
+                info[name] = bytes.fromhex(info.get(PNG_PROFILE_PREFIX + name, "").split("\n", 3)[-1])
+    return info
 
 
 def _get_dpi(image: VipsImage, tags: Tags) -> tuple[float, float] | None:
@@ -105,9 +112,10 @@ def _get_dpi(image: VipsImage, tags: Tags) -> tuple[float, float] | None:
     return None
 
 
-def _parse_iptc(block: bytes | None, png_profile: str) -> IptcRecords:
+def _parse_iptc(block: bytes) -> IptcRecords:
     with suppress(ValueError, OSError, SyntaxError):  # corrupt records
-        block = block or bytes.fromhex(png_profile.split("\n", 3)[-1])
+        if block[3:4] == b"\x1c" != block[:1]:  # libtiff swaps those of a big-endian TIFF as 32-bit integers
+            block = np.frombuffer(block, np.uint32).byteswap().tobytes()
         if block.startswith((b"Photoshop", b"8BIM")):
             resource = block.partition(IPTC_RESOURCE_HEADER)[2]
             block = resource[4:][: int.from_bytes(resource[:4])]
