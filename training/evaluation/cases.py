@@ -1,7 +1,6 @@
 """Evaluation of one method on one case. Each result has its own file, so an interruption loses none."""
 
 import json
-import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +15,13 @@ from training.evaluation.methods import Method, MethodSpec, get_case_id
 from training.evaluation.metrics import MetricModels, compute_trajectory_metrics
 from training.evaluation.report import Result
 from unislider_core.distances.base import Distance
-from unislider_core.errors import NoChangeError, UniSliderError
+from unislider_core.errors import NoChangeError, UniSliderError, is_out_of_memory
 from unislider_core.export.html import encode_data_url
 from unislider_core.images.geometry import get_image_size, limit_size_to_area, resize
 from unislider_core.images.io import read_photo, to_image
 from unislider_core.model_manager import ModelManager
 from unislider_core.storage.files import write_bytes_atomic
 
-OUT_OF_MEMORY_PATTERN = re.compile("out of memory|can't allocate memory|not enough memory")  # MPS and CPU allocators
 RESULT_VERSION = 3  # increment when a method or a metric changes, so that stored results are computed again
 
 
@@ -87,7 +85,7 @@ class CaseEvaluator:
         try:
             measurements, images = self._measure_case(case, method)
         except (UniSliderError, RuntimeError) as error:
-            if isinstance(error, torch.OutOfMemoryError) or OUT_OF_MEMORY_PATTERN.search(str(error)):
+            if is_out_of_memory(error):
                 raise MemoryError(str(error)) from error  # a fault of the settings, which would bias the means
             status = "unchanged" if isinstance(error, NoChangeError) else "failed"
             case.write_result(result | {"status": status, "cause": str(error)})

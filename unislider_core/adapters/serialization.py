@@ -15,28 +15,31 @@ from ..config.limits import MAX_FILE_BYTES
 from ..errors import UniSliderError
 from ..storage.safetensors_io import read_tensors, write_tensors
 from .adapter import FORMAT_VERSION, Adapter, AdapterMetadata, LoraWeights
+from .compatibility import STOCK_LOADER_ADVICE
 from .key_mapping import split_fused_lora
 
 _LORA_KEY_PATTERN = re.compile(
     r"(?:base_model\.model\.|model\.|diffusion_model\.|transformer\.|lora_unet_|lora_transformer_|lycoris_)*"
     r"(?P<layer>.+?)(?:[._]lora[._](?:(?P<down>A|down)|(?P<up>B|up))(?:(?:\.\w+)?\.weight)?|\.(?P<alpha>alpha))"
 )
+_COMPILED_MODULE_PATTERN = re.compile(r"_orig_mod[._]")  # torch.compile's wrapper, at any depth
 _UNSUPPORTED_FORMATS_BY_KEY_FRAGMENT = {
     ".lokr_": "a LoKr",
     ".hada_": "a LoHa",
     "dora_scale": "a DoRA",
     "magnitude": "a DoRA",
+    ".diff": "a full weight difference, such as ComfyUI's trainer writes",
 }
 
 
-def write_adapter(path: Path, layers: Mapping[str, LoraWeights], info: AdapterMetadata) -> None:
+def write_adapter(path: Path, layers: Mapping[str, LoraWeights], metadata: AdapterMetadata) -> None:
     """Write `layers`, keyed by diffusers' dotted names. Alpha equals the rank, which is every loader's default."""
     tensors = {
         f"transformer.{name}.lora_{matrix_name}.weight": matrix
         for name, weights in layers.items()
         for matrix_name, matrix in zip("AB", weights, strict=True)
     }
-    write_tensors(path, tensors, {"unislider": json.dumps(asdict(info))})
+    write_tensors(path, tensors, {"unislider": json.dumps(asdict(metadata))})
 
 
 def read_adapter(path: Path | str) -> Adapter:
@@ -71,11 +74,11 @@ def _group_by_layer(path: Path, tensors: dict[str, Tensor]) -> dict[str, dict[st
     """Return each layer's tensors under the keys `down`, `up` and `alpha`."""
     layers: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
-        if not (match := _LORA_KEY_PATTERN.fullmatch(key)):
+        if not (match := _LORA_KEY_PATTERN.fullmatch(_COMPILED_MODULE_PATTERN.sub("", key))):
             formats = (name for fragment, name in _UNSUPPORTED_FORMATS_BY_KEY_FRAGMENT.items() if fragment in key)
             raise UniSliderError(
                 f"{path.name} is not a plain LoRA: its key {key} belongs to {next(formats, 'another format')}, "
-                "which is not supported."
+                f"which is not supported. {STOCK_LOADER_ADVICE}"
             )
         layers[match["layer"]][str(match.lastgroup)] = tensor.float()
     return layers

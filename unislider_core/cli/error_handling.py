@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import tyro
 
-from ..errors import UniSliderError
+from ..errors import UniSliderError, is_out_of_memory
 
 FLAT_FLAGS = (tyro.conf.OmitArgPrefixes,)
 PROJECT_LOGGER_NAMES = ("unislider_core", "training")
@@ -45,7 +45,7 @@ def run_command(
     except OSError as error:
         sys.exit(f"error: {error}")
     except (MemoryError, RuntimeError) as error:
-        if not _is_out_of_memory(error):
+        if not is_out_of_memory(error):
             raise
         sys.exit(f"error: Out of memory: {on_out_of_memory}.")
     except KeyboardInterrupt:
@@ -61,8 +61,3 @@ def _configure_console() -> None:
     for name in PROJECT_LOGGER_NAMES:
         logging.getLogger(name).setLevel(logging.INFO)
         logging.getLogger(name).addHandler(_CONSOLE_HANDLER)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """Compares the class by name, because importing torch would delay `--help`. Its CPU allocator has no class."""
-    return type(error).__name__.endswith("MemoryError") or "DefaultCPUAllocator" in str(error)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms.functional import normalize
 
-from ..errors import UniSliderError
+from ..errors import UniSliderError, is_out_of_memory
 from ..model_manager import ModelManager
 from .base import Distance, resize_to_224
 from .dreamsim_weights import DINO_NAME, download_weights
@@ -29,7 +29,7 @@ class DreamSimDistance(Distance):
             self.model = _load_ensemble(directory)
         except (MemoryError, RuntimeError, LookupError, ValueError, pickle.UnpicklingError) as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in cause:
+            if is_out_of_memory(error):
                 raise UniSliderError(
                     f"DreamSim could not be loaded: out of memory ({cause}). Close other programs, or unload models."
                 ) from error

@@ -96,7 +96,8 @@ def _download_invalid_files(directory: Path, model_manager: ModelManager) -> Non
         except (zipfile.BadZipFile, zlib.error, KeyError) as error:
             archive_path.unlink()
             raise UniSliderError(f"The file from {ARCHIVE_URL} is corrupt ({error}), and was deleted.") from error
-        archive_path.unlink()
+        with suppress(PermissionError):  # on Windows, a virus scanner may have it open
+            archive_path.unlink()
     if DINO_NAME in invalid_names:
         with model_manager.show_download_progress(f"Downloading DreamSim, file 2 of 2 ({DOWNLOAD_SIZE})") as callback:
             download_file(DINO_URL, directory / DINO_NAME, callback)

@@ -3,10 +3,12 @@
 import shutil
 import zipfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
 from ..errors import UniSliderError
+from .files import replace_path
 
 type ProgressCallback = Callable[[int, int | None], None]  # (bytes done, total bytes if known); raises to cancel
 
@@ -42,7 +44,7 @@ def download_file(url: str, path: Path, callback: ProgressCallback) -> None:
                     f"The download of {url} failed after {size / 1e6:.0f} MB ({type(error).__name__}: {error})."
                 ) from error
         else:
-            partial_path.replace(path)
+            replace_path(partial_path, path)
             return
 
 
@@ -58,7 +60,7 @@ def extract_files(archive_path: Path, names: Sequence[str], directory: Path, cal
             try:
                 with archive.open(name) as member, partial_path.open("wb") as file:
                     shutil.copyfileobj(member, file)
-                partial_path.replace(path)
+                replace_path(partial_path, path)
             finally:
                 partial_path.unlink(missing_ok=True)
             extracted_bytes += path.stat().st_size
@@ -70,14 +72,19 @@ def _append_remaining_bytes(url: str, partial_path: Path, callback: ProgressCall
 
     offset = partial_path.stat().st_size
     callback(offset, None)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
-    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            partial_path.write_bytes(b"")
-            raise requests.ConnectionError("the partial file is not a prefix of the remote file")
+    get = partial(requests.get, url, stream=True, timeout=TIMEOUT_SECONDS)
+    headers = {"Accept-Encoding": "identity"}
+    response = get(headers=headers | ({"Range": f"bytes={offset}-"} if offset else {}))
+    if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # the file is complete, or too long
+        response.close()
+        response = get(headers=headers)
+    with response:
         response.raise_for_status()
-        with partial_path.open("ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as file:
-            content_length = response.headers.get("Content-Length")
+        content_length = response.headers.get("Content-Length")
+        is_resumed = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        if not is_resumed and content_length == str(offset):
+            return
+        with partial_path.open("ab" if is_resumed else "wb") as file:
             total_bytes = None if content_length is None else file.tell() + int(content_length)
             for chunk in response.iter_content(CHUNK_BYTES):
                 file.write(chunk)

@@ -13,15 +13,16 @@ from ..errors import UniSliderError
 
 LOCK_FILE_NAME = ".unislider.lock"
 REPLACE_TIMEOUT_SECONDS = 5
-PARTIAL_NAME_PATTERN = re.compile(r"\.unislider-\w+\.partial|.+\.(json|safetensors)\.\d+\.partial")
+PARTIAL_NAME_PATTERN = re.compile(r"\.unislider-\w+\.partial")
+SYSTEM_NAME_PATTERN = re.compile(r"\._.+|\.DS_Store|Thumbs\.db|desktop\.ini", re.IGNORECASE)  # macOS's and Windows' own
 
 
 def check_directory_is_empty(directory: Path) -> None:
-    """Raise `UniSliderError` if `directory` holds anything but the lock and partial files of an interrupted run."""
+    """Raise `UniSliderError` if `directory` holds anything but system files, our lock and partial files."""
     if directory.is_file():
         raise UniSliderError(f"Output directory {directory} is a file: choose a new or empty directory.")
-    paths = directory.iterdir() if directory.is_dir() else []
-    if any(path.name != LOCK_FILE_NAME and not PARTIAL_NAME_PATTERN.fullmatch(path.name) for path in paths):
+    names = {path.name for path in directory.iterdir()} - {LOCK_FILE_NAME} if directory.is_dir() else set()
+    if not all(PARTIAL_NAME_PATTERN.fullmatch(name) or SYSTEM_NAME_PATTERN.fullmatch(name) for name in names):
         raise UniSliderError(f"Output directory {directory} is not empty: choose a new or empty directory.")
 
 
