@@ -22,8 +22,8 @@ from training.lora.model import TrainableLoraModel
 from training.lora.run import create_accelerator
 from unislider_core.axes.context import SamplingContext
 from unislider_core.backbones.base import Conditioning
+from unislider_core.backbones.diffusers_backbone import DiffusersBackbone
 from unislider_core.backbones.fp8 import quantize_to_fp8
-from unislider_core.backbones.klein.backbone import KleinBackbone
 from unislider_core.config.model_registry import MODELS
 from unislider_core.distances.dreamsim import DreamSimDistance
 from unislider_core.model_manager import ModelManager, get_module_size_bytes
@@ -90,11 +90,11 @@ def _trace_step_bytes(objective: Objective) -> int:
     )  # AdamW's moments
 
 
-def _build_meta_backbone(config: TrainingConfig) -> KleinBackbone:
+def _build_meta_backbone(config: TrainingConfig) -> DiffusersBackbone:
     """Build Klein 4B without the text encoder, which is freed before the first step."""
     transformer, vae = (component.bfloat16() for component in build_meta_models())
     if config.precision == "fp8":
         quantize_to_fp8(transformer)
     components = SimpleNamespace(transformer=transformer, vae=vae, text_encoder=torch.nn.Module())
     model_manager: Any = SimpleNamespace(load_to_device=lambda *_: None)  # there is nothing to move
-    return KleinBackbone(MODELS["klein-4b"], model_manager, components)
+    return DiffusersBackbone(MODELS["klein-4b"], model_manager, components)

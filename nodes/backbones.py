@@ -1,13 +1,12 @@
 """Backbones on ComfyUI's MODEL, CLIP and VAE, so that fp8 and GGUF files, offloading and other LoRAs keep working."""
 
 import copy
-from abc import abstractmethod
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import comfy.model_base
 import comfy.model_management
 import comfy.samplers
 import comfy.sd
@@ -15,12 +14,10 @@ import torch
 from torch import Tensor
 
 from ..unislider_core.backbones.base import Backbone, Conditioning
-from ..unislider_core.backbones.klein import ops as klein_ops
-from ..unislider_core.backbones.qwen import get_condition_image_size
+from ..unislider_core.backbones.family import get_family, list_families
+from ..unislider_core.backbones.loading import DTYPES
 from ..unislider_core.config import model_variants
 from ..unislider_core.config.model_registry import ModelInfo, identify_model
-from ..unislider_core.errors import UniSliderError
-from ..unislider_core.images.geometry import resize
 from .model_files import ModelFileNames
 from .model_manager import get_comfy_model_manager
 
@@ -37,30 +34,23 @@ def create_comfy_backbone(
 ) -> "ComfyBackbone":
     """Create the backbone for `model`. `file_names` decide the arguments that are None."""
     info = identify_comfy_model(model)
-    name = file_names.transformer
-    if info.family == "qwen":
-        step_counts = (lightning_steps, *map(model_variants.parse_step_count, (*file_names.loras, name)))
-        info = replace(info, num_inference_steps=next(filter(None, step_counts), info.num_inference_steps))
-        default_method = "index_timestep_zero" if model_variants.is_qwen_edit_2511(name) else None
-        return ComfyQwenBackbone(info, model, clip, vae, reference_method or default_method)
-    if model_variants.is_klein_base(name):
-        if not model.patches and not file_names.loras:
-            raise model_variants.make_base_model_error(name)
-        info = replace(info, note="The MODEL is a Klein base model: four steps suffice only with a distillation LoRA.")
-    default_method = "index_timestep_zero" if model_variants.is_klein_kv(name) else None
-    return ComfyKleinBackbone(info, model, clip, vae, reference_method or default_method)
+    step_counts = (lightning_steps, *map(model_variants.parse_step_count, (*file_names.loras, file_names.transformer)))
+    info, default_method = get_family(info.family).resolve_comfy_variant(
+        info, file_names.transformer, bool(model.patches or file_names.loras), next(filter(None, step_counts), None)
+    )
+    reference_method = reference_method or default_method
+    dtype = model.model.manual_cast_dtype or model.model.get_dtype()
+    precision = next((name for name in DTYPES if DTYPES[name] == dtype), str(dtype))
+    digest = hashlib.sha256(f"{file_names.digest} {reference_method}".encode()).hexdigest()[:24]
+    return ComfyBackbone(replace(info, precision=precision, patches_digest=digest), model, clip, vae, reference_method)
 
 
 def identify_comfy_model(model: Any) -> ModelInfo:
     """Return the registry entry of the MODEL `model`, or raise if its architecture is not supported."""
-    base_model = model.model
-    if type(base_model) is comfy.model_base.QwenImage:  # its subclasses are other models
-        return identify_model("qwen", base_model.diffusion_model.inner_dim, "MODEL")
-    if not isinstance(base_model, comfy.model_base.Flux2):
-        raise model_variants.make_unsupported_model_error("The MODEL", type(base_model).__name__)
-    if base_model.diffusion_model.params.guidance_embed:
-        raise model_variants.make_unsupported_model_error("The MODEL", "FLUX.2-dev")
-    return identify_model("klein", base_model.diffusion_model.hidden_size, "MODEL")
+    for name, family in list_families().items():
+        if hidden_size := family.get_comfy_hidden_size(model.model):
+            return identify_model(name, hidden_size, "MODEL")
+    raise model_variants.make_unsupported_model_error("The MODEL", type(model.model).__name__)
 
 
 class ComfyBackbone(Backbone):
@@ -76,11 +66,7 @@ class ComfyBackbone(Backbone):
             self.vae = copy.copy(vae)
             self.vae.output_device = self.model_manager.device
         self.reference_method = reference_method
-        self.validate_components()
-
-    @abstractmethod
-    def validate_components(self) -> None:
-        """Raise if the VAE belongs to another model. The CLIP is checked by its first output."""
+        self.family.check_comfy_vae(vae)  # the CLIP is checked by its first output
 
     def encode_image(self, image: Tensor) -> Tensor:
         latents = self.model.model.process_latent_in(self.vae.encode(image.movedim(1, -1)).float())
@@ -131,45 +117,5 @@ class ComfyBackbone(Backbone):
     def _convert_to_vae_latents(self, latents: Tensor) -> Tensor:
         return self.model.model.process_latent_out(self._reshape_for_model(latents))
 
-
-class ComfyKleinBackbone(ComfyBackbone):
-    def validate_components(self) -> None:
-        klein_ops.check_vae(self.vae.latent_channels)
-
     def _run_text_encoder(self, images: Sequence[Tensor], prompt: str) -> Tensor:
-        prompt_embeds = self.clip.encode_from_tokens_scheduled(self.clip.tokenize(prompt))[0][0]
-        klein_ops.check_text_encoder(self.transformer.params.context_in_dim, prompt_embeds.shape[-1])
-        return prompt_embeds
-
-
-class ComfyQwenBackbone(ComfyBackbone):
-    PROMPT_FORMAT = (  # the system prompt that the model was trained with
-        "<|im_start|>system\n"
-        "Describe the key features of the input image (color, shape, size, texture, objects, background), then explain "
-        "how the user's text instruction should alter or modify the image. Generate a new image that meets the user's "
-        "requirements while maintaining consistency with the original input where appropriate."
-        "<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-    )
-
-    def validate_components(self) -> None:
-        if (self.vae.latent_channels, self.vae.latent_dim) != (16, 3):
-            raise UniSliderError(
-                f"VAE has {self.vae.latent_channels} latent channels in {self.vae.latent_dim} dimensions; "
-                "Qwen-Image-Edit expects 16 in 3 (qwen_image_vae.safetensors)."
-            )
-
-    def _run_text_encoder(self, images: Sequence[Tensor], prompt: str) -> Tensor:
-        placeholders = "".join(
-            f"Picture {index + 1}: <|vision_start|><|image_pad|><|vision_end|>" for index in range(len(images))
-        )
-        condition_images = [
-            resize(image.cpu(), get_condition_image_size(image)).clamp(0, 1).movedim(1, -1) for image in images
-        ]
-        tokens = self.clip.tokenize(placeholders + prompt, images=condition_images, llama_template=self.PROMPT_FORMAT)
-        prompt_embeds = self.clip.encode_from_tokens_scheduled(tokens)[0][0]
-        if prompt_embeds.shape[-1] != (expected := self.transformer.txt_in.in_features):
-            raise UniSliderError(
-                f"The text encoder does not fit the model: expected Qwen2.5-VL-7B, with {expected} output features, "
-                f"got one with {prompt_embeds.shape[-1]}."
-            )
-        return prompt_embeds
+        return self.family.encode_comfy_prompt(self.clip, self.transformer, images, prompt)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from threading import RLock
 from weakref import WeakSet
 
 import torch
@@ -16,6 +17,8 @@ from .storage.paths import get_models_directory
 BACKBONE_INFERENCE_MEMORY_BYTES = 3_000_000_000  # a transformer, a text encoder or a VAE, at one megapixel
 DISTANCE_INFERENCE_MEMORY_BYTES = 250_000_000  # the distances run on one image of 224 x 224
 MIN_EVICTION_BYTES = 3_000_000_000  # smaller modules (the VAE, the distance) run for every frame, so they stay loaded
+# Held while a backbone runs or has LoRA hooks, so that no other thread runs with those hooks or evicts a component.
+MODEL_LOCK = RLock()
 
 
 class ModelManager:
@@ -28,14 +31,15 @@ class ModelManager:
 
     def load_to_device(self, module: nn.Module, inference_bytes: int = DISTANCE_INFERENCE_MEMORY_BYTES) -> None:
         """Move `module` to `self.device`, offloading the largest loaded modules until it and `inference_bytes` fit."""
-        if module in self._loaded_modules:
-            return
-        required_bytes = get_module_size_bytes(module) + inference_bytes
-        for loaded in sorted(self._loaded_modules, key=get_module_size_bytes, reverse=True):
-            if get_module_size_bytes(loaded) < MIN_EVICTION_BYTES or self._has_free_memory(required_bytes):
-                break
-            self.offload(loaded)
-        self._loaded_modules.add(module.to(self.device))
+        with MODEL_LOCK:
+            if module in self._loaded_modules:
+                return
+            required_bytes = get_module_size_bytes(module) + inference_bytes
+            for loaded in sorted(self._loaded_modules, key=get_module_size_bytes, reverse=True):
+                if get_module_size_bytes(loaded) < MIN_EVICTION_BYTES or self._has_free_memory(required_bytes):
+                    break
+                self.offload(loaded)
+            self._loaded_modules.add(module.to(self.device))
 
     def offload(self, module: nn.Module) -> None:
         """Move `module` to the CPU."""
@@ -55,6 +59,9 @@ class ModelManager:
             yield update_bar
 
     def _has_free_memory(self, required_bytes: int) -> bool:
+        if self.device.type == "mps":
+            torch.mps.empty_cache()
+            return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory() > required_bytes
         if self.device.type != "cuda":
             return True
         torch.cuda.empty_cache()

@@ -21,6 +21,7 @@ class CheckpointManager:
         self.directory = directory
         self.checkpoint_path = directory / "checkpoint.safetensors"
         self.adapter_path = directory / "adapter.safetensors"
+        self.model_fingerprint: str | None = None  # known once the model is loaded
 
     def get_saved_step(self) -> int:
         if not self.checkpoint_path.exists():
@@ -55,12 +56,18 @@ class CheckpointManager:
         tensors: dict[str, Tensor] = {f"weight/{name}": parameter for name, parameter in parameters.items()}
         for name, parameter in parameters.items():
             tensors |= {f"{kind}/{name}": value for kind, value in optimizer.state[parameter].items()}
-        state = {"format_version": FORMAT_VERSION, "step": step}
+        state = {"format_version": FORMAT_VERSION, "step": step, "model_fingerprint": self.model_fingerprint}
         write_tensors(self.checkpoint_path, tensors, {"unislider_checkpoint": json.dumps(state)})
 
     def load_checkpoint(self, parameters: dict[str, nn.Parameter], optimizer: optim.Optimizer) -> None:
         states: dict[str, dict[str, Tensor]] = {name: {} for name in parameters}
-        for key, tensor in read_tensors(self.checkpoint_path)[0].items():
+        tensors, header = read_tensors(self.checkpoint_path)
+        if json.loads(header["unislider_checkpoint"]).get("model_fingerprint") not in (None, self.model_fingerprint):
+            raise UniSliderError(
+                f"{self.checkpoint_path} was trained on other weights than --model now has: "
+                "restore the model's files, or choose a new --out."
+            )
+        for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
             if name not in parameters or (kind != "step" and tensor.shape != parameters[name].shape):
                 raise self._make_invalid_checkpoint_error(f"{key} of shape {list(tensor.shape)} does not fit the LoRA")

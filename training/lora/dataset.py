@@ -61,8 +61,7 @@ class CachedDataset:
         self.distance = distance
         self.config = config
         self.cache_directory = cache_directory
-        self._model_key = (self.backbone.info.fingerprint, config.precision)
-        self._prompt_depends_on_image = self.backbone.info.family == "qwen"
+        self._model_key = tuple(self.backbone.get_identity().values())
 
     def __getitem__(self, pair: Pair) -> TrainingExample:
         config = self.config
@@ -110,13 +109,13 @@ class CachedDataset:
                     f"A prompt embedding in {self.cache_directory} was deleted or damaged during the run: "
                     "the same command rebuilds it and resumes."
                 )
-            images = [self._read_image(pair)] if self._prompt_depends_on_image else []
+            images = [self._read_image(pair)] if self.backbone.family.prompt_depends_on_image else []
             return {"text": self.backbone.encode_prompt(images, prompt)}
 
         return self._load_or_compute(self._get_prompt_key(pair, prompt), encode_prompt)["text"]
 
     def _get_prompt_key(self, pair: Pair, prompt: str) -> CacheKey:
-        if self._prompt_depends_on_image:
+        if self.backbone.family.prompt_depends_on_image:
             return ("text", prompt, pair.digest, self.config.megapixels)
         return ("text", prompt)
 

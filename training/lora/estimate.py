@@ -8,6 +8,7 @@ import torch
 
 from training.data.pairs import Pair
 from training.lora.config import TrainingConfig
+from unislider_core.backbones.bf16_fallback import lacks_bf16_kernels
 from unislider_core.backbones.klein.ops import MAX_SEQUENCE_LENGTH
 from unislider_core.config.model_registry import ModelInfo
 from unislider_core.images.geometry import MEGAPIXEL, PIXELS_PER_TOKEN_SIDE, compute_working_size
@@ -67,7 +68,8 @@ def estimate_peak_gigabytes(config: TrainingConfig, model: ModelInfo) -> float:
 
 def measure_flops_per_second(device: torch.device) -> float:
     size = 1024 if device.type == "cpu" else 4096
-    matrix = torch.randn(size, size, device=device, dtype=torch.float32 if device.type == "cpu" else torch.bfloat16)
+    dtype = torch.float32 if device.type == "cpu" or lacks_bf16_kernels(device) else torch.bfloat16
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
     durations = []
     for _ in range(5):
         start_time = time.perf_counter()

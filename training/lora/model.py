@@ -5,8 +5,6 @@ from functools import partial
 
 import torch
 from accelerate import Accelerator
-from diffusers.models.autoencoders.autoencoder_kl_qwenimage import QwenImageResidualBlock
-from diffusers.models.resnet import ResnetBlock2D
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
@@ -81,13 +79,11 @@ def add_lora(transformer: nn.Module, rank: int, targets: tuple[str, ...]) -> dic
 
 def enable_decoder_checkpointing(decoder: nn.Module) -> None:
     """Checkpoint each resnet of the decoder: its built-in checkpointing keeps a whole up block's activations."""
-    for module in decoder.modules():
-        if isinstance(module, ResnetBlock2D):
-            module.forward = partial(checkpoint, module.forward, use_reentrant=False)
-        elif isinstance(module, QwenImageResidualBlock):
-            module.forward = partial(_checkpoint_without_frame_cache, module.forward)
+    for name, module in decoder.named_modules():
+        if name.split(".")[-2:-1] == ["resnets"]:
+            module.forward = partial(_checkpoint_resnet, module.forward)
 
 
-def _checkpoint_without_frame_cache(forward: Callable[[Tensor], Tensor], x: Tensor, *_: object, **__: object) -> Tensor:
-    """Drop the arguments of Qwen's video cache: one frame never reads it, and recomputation would advance it twice."""
-    return checkpoint(forward, x, use_reentrant=False)
+def _checkpoint_resnet(forward: Callable[..., Tensor], hidden_states: Tensor, *_: object, **__: object) -> Tensor:
+    """Pass no time embedding or video cache: one image needs neither, and recomputation would advance the cache."""
+    return checkpoint(forward, hidden_states, None, use_reentrant=False)

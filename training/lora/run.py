@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 from accelerate.utils import AutocastKwargs
 
 from training.data.pairs import compute_digest, read_pairs
@@ -14,6 +14,7 @@ from training.lora.checkpoint import CheckpointManager
 from training.lora.config import TrainingConfig
 from training.lora.estimate import format_estimate
 from training.lora.verdict import format_verdict
+from unislider_core.backbones.bf16_fallback import lacks_bf16_kernels
 from unislider_core.backbones.identification import resolve_model_info
 from unislider_core.model_manager import get_default_model_manager
 from unislider_core.storage.paths import find_comfy_directory
@@ -50,9 +51,10 @@ def run_training(arguments: TrainingArguments) -> None:
 
 
 def create_accelerator(config: TrainingConfig) -> Accelerator:
+    is_mixed = config.mixed_precision and config.get_weights_precision() != "fp32"
     # Autocast's cache would reuse a weight that was cast under no_grad in a pass that needs its gradient.
     accelerator = Accelerator(
-        mixed_precision="bf16" if config.mixed_precision and config.get_weights_precision() != "fp32" else "no",
+        mixed_precision="bf16" if is_mixed and not lacks_bf16_kernels(PartialState().device) else "no",
         gradient_accumulation_steps=1,
         kwargs_handlers=[AutocastKwargs(cache_enabled=False)],
     )

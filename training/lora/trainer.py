@@ -52,6 +52,7 @@ class Trainer:
         model_manager = ModelManager(accelerator.device)
         distance = load_distance(config.distance, model_manager)
         self.lora_model = TrainableLoraModel(load_backbone(config, model_manager), config, accelerator)
+        checkpoint_manager.model_fingerprint = self.lora_model.backbone.info.fingerprint
         self.dataset = CachedDataset(self.lora_model, distance, config, cache_directory)
         self.objective = Objective(self.lora_model, distance, config)
         self.optimizer = torch.optim.AdamW(self.lora_model.parameters.values(), lr=config.learning_rate)

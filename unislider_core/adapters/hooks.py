@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..config.model_registry import ModelInfo
 from ..errors import UniSliderError
+from ..model_manager import MODEL_LOCK
 from .adapter import Adapter, LoraWeights
 from .compatibility import check_adapter_compatibility, make_mismatch_error
 from .key_mapping import fuse_lora, get_diffusers_layer_names
@@ -41,19 +42,20 @@ class LoraHooks:
     def apply(self, model: nn.Module, scale: float, device: torch.device | None = None) -> Iterator[None]:
         """Make each matched layer of `model` compute with W + scale * (up @ down) inside the context.
 
-        The context must contain a forward pass: it raises on exit if any hook was not called.
+        The context must contain a forward pass: it raises on exit if any hook was not called. Other threads wait.
         `device` is where `model` will run. Without it, a compiled model copies the LoRA there in every pass.
         """
         hooks = self._hooks if scale else {}
         scale_tensor = torch.tensor(float(scale), device=device)  # a float would be compiled in, once for each value
-        with ExitStack() as stack:
+        with MODEL_LOCK, ExitStack() as stack:
             for name, hook in hooks.items():
                 layer = model.get_submodule(name)
                 hook.reset(scale_tensor)
                 stack.enter_context(layer.register_forward_hook(hook))
                 stack.enter_context(_invalidate_compiled_graphs(layer))
             yield
-        if bypassed := [name for name, hook in hooks.items() if not hook.was_called]:
+            bypassed = [name for name, hook in hooks.items() if not hook.was_called]
+        if bypassed:
             raise UniSliderError(
                 f"The model bypassed {len(bypassed)} of the adapter's {len(hooks)} layers, such as {bypassed[0]}: "
                 "remove the node or option that compiles, caches or replaces those layers."

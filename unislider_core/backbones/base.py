@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from ..config.model_registry import ModelInfo
-from ..model_manager import ModelManager
-from ..sampling.schedules import get_klein_sigmas, get_lightning_sigmas
+from ..model_manager import MODEL_LOCK, ModelManager
+from .family import get_family
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +22,26 @@ class Backbone(ABC):
 
     def __init__(self, info: ModelInfo, model_manager: ModelManager, transformer: nn.Module) -> None:
         self.info = info
+        self.family = get_family(info.family)
         self.model_manager = model_manager
         self.transformer = transformer
         self._prompt_cache: dict[str, Tensor] = {}
 
+    def get_identity(self) -> dict[str, str | int | None]:
+        """Return what determines this backbone's images. The digests were computed when it was created."""
+        return {
+            "model_fingerprint": self.info.fingerprint,
+            "precision": self.info.precision,
+            "num_inference_steps": self.info.num_inference_steps,
+            "patches_digest": self.info.patches_digest,
+        }
+
     def encode_prompt(self, images: Sequence[Tensor], prompt: str) -> Tensor:
-        """Return the prompt embeddings. Klein's do not depend on `images`, so a batch reuses the last result."""
-        if self.info.family != "klein":
-            return self._run_text_encoder(images, prompt)
-        if prompt not in self._prompt_cache:
-            self._prompt_cache = {prompt: self._run_text_encoder(images, prompt)}
-        return self._prompt_cache[prompt]
+        """Return the prompt embeddings. If they do not depend on `images`, a batch reuses the last result."""
+        with MODEL_LOCK:
+            if self.family.prompt_depends_on_image or prompt not in self._prompt_cache:
+                self._prompt_cache = {prompt: self._run_text_encoder(images, prompt)}
+            return self._prompt_cache[prompt]
 
     def prepare_conditioning(self, images: Sequence[Tensor], prompt: str) -> Conditioning:
         """Encode `prompt` and `images`, of which the first is the source image."""
@@ -41,9 +50,7 @@ class Backbone(ABC):
 
     def get_sigmas(self, latents: Tensor, schedule: str) -> Tensor:
         """Return the sigmas of `schedule` for the size of `latents`, on their device."""
-        if self.info.family == "klein":
-            return get_klein_sigmas(latents.shape[2:].numel(), schedule).to(latents.device)
-        return get_lightning_sigmas(self.info.num_inference_steps, schedule).to(latents.device)
+        return self.family.get_sigmas(self.info, latents, schedule).to(latents.device)
 
     @abstractmethod
     def encode_image(self, image: Tensor) -> Tensor:

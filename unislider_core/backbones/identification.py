@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..config.model_registry import MODELS, ModelFamily, ModelInfo, get_model_info, identify_model
+from ..config.model_registry import MODELS, ModelInfo, get_model_info, identify_model
 from ..config.model_variants import (
     is_klein_base,
     is_klein_kv,
@@ -15,9 +15,10 @@ from ..config.model_variants import (
 from ..errors import UniSliderError
 from ..storage.hub import download_snapshot
 from ..storage.paths import get_models_directory
+from .family import list_families
+from .klein.headers import read_transformer_dimensions
 
 CONFIG_FILE_NAMES = ["model_index.json", "transformer/config.json"]
-FAMILIES_BY_PIPELINE: dict[str, ModelFamily] = {"Flux2KleinPipeline": "klein", "QwenImageEditPlusPipeline": "qwen"}
 
 
 def resolve_model_info(model: str, models_directory: Path | None = None) -> ModelInfo:
@@ -31,8 +32,6 @@ def resolve_model_info(model: str, models_directory: Path | None = None) -> Mode
         return info
     path = Path(model).expanduser()
     if path.is_file():
-        from .klein.headers import read_transformer_dimensions  # imports torch, which `--help` must not wait for
-
         hidden_size, _ = read_transformer_dimensions(path)
         return identify_model("klein", hidden_size, model)
     if not path.exists() and (model.count("/") != 1 or path.suffix in (".safetensors", ".gguf") or model[0] in "./~"):
@@ -50,16 +49,17 @@ def resolve_model_info(model: str, models_directory: Path | None = None) -> Mode
     return identify_model(family, config["num_attention_heads"] * config["attention_head_dim"], model)
 
 
-def _read_model_family(model: str, directory: Path) -> ModelFamily:
+def _read_model_family(model: str, directory: Path) -> str:
     index = _read_config(model, directory, "model_index.json")
     pipeline_name = str(index.get("_class_name"))
     if pipeline_name == "Flux2KleinKVPipeline":
         raise make_kv_model_error(model)
-    if pipeline_name not in FAMILIES_BY_PIPELINE:
-        raise make_unsupported_model_error(model, pipeline_name)
-    if FAMILIES_BY_PIPELINE[pipeline_name] == "klein" and not index.get("is_distilled"):
+    if pipeline_name == "Flux2KleinPipeline" and not index.get("is_distilled"):
         raise make_base_model_error(model)
-    return FAMILIES_BY_PIPELINE[pipeline_name]
+    for name, family in list_families().items():
+        if family.pipeline_class_name == pipeline_name:
+            return name
+    raise make_unsupported_model_error(model, pipeline_name)
 
 
 def _read_config(model: str, directory: Path, name: str) -> dict[str, Any]:

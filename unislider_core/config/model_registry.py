@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from ..errors import UniSliderError
 from .limits import MAX_INSTRUCTION_LENGTH
-
-type ModelFamily = Literal["klein", "qwen"]
 
 MINIATURE_DIRECTORY = Path(__file__).parents[1] / "miniature"
 
@@ -16,7 +13,7 @@ MINIATURE_DIRECTORY = Path(__file__).parents[1] / "miniature"
 class ModelInfo:
     name: str
     name_or_path: str  # a hub id, a diffusers directory or a single file
-    family: ModelFamily = "klein"
+    family: str = "klein"  # the name of its module in `backbones`
     hidden_size: int = 3072
     num_blocks: int = 25
     parameter_count: int = 3_900_000_000  # of the transformer
@@ -30,6 +27,7 @@ class ModelInfo:
     instructions: tuple[str, ...] = ()  # the supported instructions; empty if any is supported
     note: str = ""  # a warning that is attached to every result
     fingerprint: str | None = None  # of the weight files; None until they are loaded, and for ComfyUI's MODEL
+    patches_digest: str | None = None  # of the Lightning LoRA, or of the graph that made ComfyUI's MODEL, CLIP and VAE
 
     def normalize_instruction(self, instruction: str) -> str:
         """Validate `instruction`, and return it stripped, or spelled as in `self.instructions`."""
@@ -107,7 +105,7 @@ MODELS = {
 }
 
 
-def identify_model(family: ModelFamily, hidden_size: int, name_or_path: str) -> ModelInfo:
+def identify_model(family: str, hidden_size: int, name_or_path: str) -> ModelInfo:
     """Return the entry with this `family` and `hidden_size`, for weights that were not selected by name."""
     for info in MODELS.values():
         if (info.family, info.hidden_size) == (family, hidden_size) and not info.instructions:

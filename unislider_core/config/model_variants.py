@@ -4,6 +4,7 @@ import re
 from pathlib import PureWindowsPath
 
 from ..errors import UniSliderError
+from .model_registry import MODELS
 
 
 def is_klein_base(name: str) -> bool:
@@ -19,6 +20,12 @@ def is_klein_kv(name: str) -> bool:
 def is_qwen_edit_2511(name: str) -> bool:
     """Return whether `name` denotes Qwen-Image-Edit 2511, which expects its reference tokens at timestep 0."""
     return re.search(r"(?<!\d)2511(?!\d)", _get_file_name(name)) is not None
+
+
+def is_stock_qwen_edit(name: str) -> bool:
+    """Return whether `name` is an official Qwen-Image-Edit file or a quantisation of one. These are not distilled."""
+    pattern = r"qwen.image.edit(.(25\d\d|bf16|fp8(mixed)?|e4m3fn|q\d\w{0,4}))*\.(safetensors|gguf)"
+    return re.fullmatch(pattern, _get_file_name(name)) is not None
 
 
 def parse_step_count(name: str) -> int | None:
@@ -42,9 +49,7 @@ def make_unsupported_model_error(name: str, architecture: str) -> UniSliderError
     """`architecture` is a class name of diffusers or ComfyUI, or a model's name."""
     if architecture.startswith("Flux3"):
         architecture = "FLUX 3 (FLUX 3 Image Klein is a different model from FLUX.2-Klein)"
-    return UniSliderError(
-        f"{name} is {architecture}, which is not supported: UniSlider runs FLUX.2-Klein and Qwen-Image-Edit."
-    )
+    return UniSliderError(f"{name} is {architecture}, which is not supported: UniSlider runs {', '.join(MODELS)}.")
 
 
 def _get_file_name(name: str) -> str:

@@ -18,11 +18,6 @@ def get_klein_sigmas(token_count: int, schedule: str) -> Tensor:
     return get_shifted_sigmas(KLEIN_NUM_INFERENCE_STEPS, schedule, mu)
 
 
-def get_lightning_sigmas(num_inference_steps: int, schedule: str) -> Tensor:
-    """Lightning LoRAs are distilled at a shift of 3."""
-    return get_shifted_sigmas(num_inference_steps, schedule, math.log(3))
-
-
 def get_shifted_sigmas(num_inference_steps: int, schedule: str, mu: float) -> Tensor:
     """Return evenly spaced sigmas from 1, shifted toward noise by exp(`mu`), and a final 0."""
     sigma_min = PAPER_UNSHIFTED_SIGMA_MIN if schedule == "paper" else 1 / num_inference_steps

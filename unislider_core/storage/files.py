@@ -1,11 +1,13 @@
 """Atomic file writes, and checks of output directories."""
 
+import hashlib
 import json
 import os
 import re
 import shutil
 import time
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from ..errors import UniSliderError
 
 LOCK_FILE_NAME = ".unislider.lock"
 REPLACE_TIMEOUT_SECONDS = 5
+DIGEST_SAMPLE_COUNT = 64
+DIGEST_SAMPLE_BYTES = 4096
 PARTIAL_NAME_PATTERN = re.compile(r"\.unislider-\w+\.partial")
 SYSTEM_NAME_PATTERN = re.compile(r"\._.+|\.DS_Store|Thumbs\.db|desktop\.ini", re.IGNORECASE)  # macOS's and Windows' own
 
@@ -34,6 +38,18 @@ def check_file_exists(path: Path, parameter: str) -> None:
 def check_file_is_new(path: Path) -> None:
     if path.exists():
         raise UniSliderError(f"Output file {path} exists: delete it, or choose another name.")
+
+
+def compute_sampled_digest(paths: Iterable[Path]) -> str:
+    """Return a digest of evenly spaced samples of weight files, which does not depend on their location."""
+    digest = hashlib.sha256()
+    for path in paths:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, size // DIGEST_SAMPLE_COUNT + 1):
+                file.seek(offset)
+                digest.update(file.read(DIGEST_SAMPLE_BYTES))
+    return digest.hexdigest()[:24]
 
 
 def make_partial_path(directory: Path) -> Path:
