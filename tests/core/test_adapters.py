@@ -29,6 +29,7 @@ MINIATURE_ADAPTER_PATH = MODELS["miniature"].adapter
 KEY_LAYOUTS = {
     "peft": ("base_model.model.transformer_blocks.0.attn.to_{}", "lora_A.default.weight", "lora_B.default.weight"),
     "diffusers": ("transformer.transformer_blocks.0.attn.to_{}", "lora_A.weight", "lora_B.weight"),
+    "compiled blocks": ("transformer.transformer_blocks.0._orig_mod.attn.to_{}", "lora_A.weight", "lora_B.weight"),
     "single file": ("diffusion_model.double_blocks.0.img_attn.qkv", "lora_A.weight", "lora_B.weight"),
     "kohya": ("lora_unet_double_blocks_0_img_attn_qkv", "lora_down.weight", "lora_up.weight"),
 }
@@ -42,6 +43,8 @@ TRAINER_KEY_FORMATS = {
     "SimpleTuner, diffusers": (False, "transformer.{name}.lora_{matrix}.weight", "AB"),
     "SimpleTuner, older diffusers": (False, "transformer.{name}.lora.{matrix}.weight", ("down", "up")),
     "DiffSynth": (False, "{name}.lora_{matrix}.default.weight", "AB"),
+    "compiled model": (False, "transformer._orig_mod.{name}.lora_{matrix}.weight", "AB"),
+    "compiled model, flat names": (True, "lora_unet__orig_mod_{flat_name}.lora_{matrix}.weight", ("down", "up")),
     "no weight suffix": (True, "diffusion_model.{name}.lora_{matrix}", "AB"),
 }
 
@@ -101,7 +104,7 @@ def test_every_key_layout_gives_the_same_weight_delta(tmp_path, layout, dtype):
         tensors[f"{layer_format.format(projection)}.{up_suffix}"] = (rows if "{}" in layer_format else up).clone()
     if layout == "peft":
         (tmp_path / "adapter_config.json").write_text(json.dumps({"r": 4, "lora_alpha": 2}))
-    elif layout == "diffusers":
+    elif layout in ("diffusers", "compiled blocks"):
         header = {"lora_adapter_metadata": json.dumps({"transformer.r": 4, "transformer.lora_alpha": 2})}
     else:
         tensors[f"{layer_format}.alpha"] = torch.tensor(2.0)
@@ -114,8 +117,8 @@ def test_every_key_layout_gives_the_same_weight_delta(tmp_path, layout, dtype):
 @pytest.mark.parametrize(
     ("name", "features", "base_model"),
     [
-        ("transformer_blocks_1_attn_to_q", 4096, "Klein 9B"),
-        ("single_transformer_blocks_0_attn_to_qkv_mlp_proj", 4096, "Klein 9B"),
+        ("transformer_blocks_1_attn_to_q", 4096, "klein-9b"),
+        ("single_transformer_blocks_0_attn_to_qkv_mlp_proj", 4096, "klein-9b"),
         ("single_transformer_blocks_0_proj_mlp", 3072, "FLUX.1"),
         ("down_blocks_1_attentions_0_proj_in", 640, "Stable Diffusion"),
         ("nothing", 8, "another model"),
@@ -134,8 +137,9 @@ def test_partly_matching_lora_is_rejected_with_its_base_model(name, features, ba
     ("extra_tensors", "header", "message"),
     [
         ({"a.other": torch.ones(1)}, None, "not a plain LoRA"),
-        ({"a.lokr_w1": torch.ones(1)}, None, "a LoKr, which is not supported"),
-        ({"a.dora_scale": torch.ones(1)}, None, "a DoRA, which is not supported"),
+        ({"a.lokr_w1": torch.ones(1)}, None, "a LoKr, which is not supported.*Load LoRA.*UniSlider Morph"),
+        ({"a.dora_scale": torch.ones(1)}, None, "a DoRA, which is not supported.*Load LoRA.*UniSlider Morph"),
+        ({"a.norm.diff": torch.ones(1)}, None, "ComfyUI's trainer.*Load LoRA.*UniSlider Morph"),
         ({"b.lora_A.weight": torch.ones(2, 2)}, None, r"b has lora_A shape \[2, 2\] and lora_B shape None"),
         ({"a.alpha": torch.tensor(torch.nan)}, None, "NaN"),
         ({}, {"unislider": '{"format_version": 99}'}, "update UniSlider"),
@@ -169,7 +173,7 @@ def test_lora_on_every_linear_layer_of_klein_4b_is_accepted(tmp_path, trainer):
 def test_lora_with_text_encoder_layers_is_rejected():
     weights = LoraWeights(torch.zeros(2, 3072), torch.zeros(3072, 2))
     layers = dict.fromkeys(["transformer_blocks_0_attn_to_q", "lora_te_layers_0_mlp_up_proj"], weights)
-    with pytest.raises(UniSliderError, match="also changes the text encoder"):
+    with pytest.raises(UniSliderError, match=r"changes lora_te_layers_0.*Load LoRA.*UniSlider Morph"):
         LoraHooks(Adapter("x", layers, AdapterMetadata()), build_meta_transformer("4b"), MODELS["klein-4b"])
 
 

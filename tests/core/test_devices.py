@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.support.devices import DEVICES
 from tests.support.references import load_reference_pipeline, render_raw_frame, render_reference_frame, resize_image
 from unislider_core import ModelSettings, Settings, load_editor, make_slider
+from unislider_core.backbones import fp8
 from unislider_core.backbones.klein.decoder import ChannelsLastDecoder
 from unislider_core.model_manager import ModelManager
 
@@ -59,3 +60,16 @@ def test_slider_creates_no_float64_tensor(editor, source_image):
         )
     assert torch.float32 in recorder.dtypes
     assert torch.float64 not in recorder.dtypes
+
+
+def test_fp8_frame_is_identical_on_a_device_without_fp8(cpu_model_manager, source_image, monkeypatch):
+    """MPS can neither store nor convert fp8 tensors before torch 2.15."""
+    image = resize_image(source_image, 32, 48)
+    fp8_editor = load_editor(ModelSettings("miniature", "fp8"), model_manager=cpu_model_manager)
+    expected = render_raw_frame(fp8_editor, image, "Add fog", 0.5)
+    monkeypatch.setattr(fp8, "DEVICE_TYPES_WITHOUT_FP8", ("cpu",))
+    with DtypeRecorder() as recorder:
+        actual = render_raw_frame(fp8_editor, image, "Add fog", 0.5)
+    stored_dtypes = {tensor.dtype for tensor in fp8_editor.backbone.transformer.state_dict().values()}
+    assert torch.equal(actual, expected)
+    assert torch.float8_e4m3fn not in recorder.dtypes | stored_dtypes

@@ -1,6 +1,7 @@
 """DreamSim's download, against a server on loopback."""
 
 import io
+import os
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -108,6 +109,29 @@ def test_cancelled_download_is_resumed(file_server, model_manager):
     model_manager.cancel_at_bytes = None
     assert read_files(dreamsim_weights.download_weights(model_manager)) == EXPECTED_FILES
     assert file_server.requests[1] == ("/archive.zip", FAULT_OFFSET_BYTES)
+
+
+def test_download_waits_for_a_scanner_that_holds_each_finished_file(file_server, model_manager, monkeypatch):
+    scanned_paths = set()
+    rename = os.replace
+
+    def fail_once_for_each_file(source, target):
+        if source not in scanned_paths:
+            scanned_paths.add(source)
+            raise PermissionError("in use")
+        rename(source, target)
+
+    monkeypatch.setattr(os, "replace", fail_once_for_each_file)
+    assert read_files(dreamsim_weights.download_weights(model_manager)) == EXPECTED_FILES
+    assert len(file_server.requests) == 2
+
+
+def test_complete_partial_file_is_not_downloaded_again(file_server, model_manager, tmp_path):
+    (tmp_path / "dreamsim").mkdir()
+    (tmp_path / "dreamsim/pretrained.zip.partial").write_bytes(DOWNLOADS["/archive.zip"])
+    file_server.faults = [None, "no data"]  # the response after the 416 has headers only
+    assert read_files(dreamsim_weights.download_weights(model_manager)) == EXPECTED_FILES
+    assert [path for path, _ in file_server.requests] == ["/archive.zip", "/archive.zip", "/dino.pth"]
 
 
 def test_oversized_partial_file_is_downloaded_again(file_server, model_manager, tmp_path):

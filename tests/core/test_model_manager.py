@@ -66,6 +66,20 @@ def test_new_instruction_evicts_only_when_memory_is_short(render_sliders, capaci
     }
 
 
+@pytest.mark.parametrize(("recommended_bytes", "is_evicted"), [(11.5e9, True), (23e9, False)], ids=["16 GB", "32 GB"])
+def test_mac_evicts_the_text_encoder_when_memory_is_short(monkeypatch, recommended_bytes, is_evicted):
+    text_encoder, transformer = (torch.nn.Module() for _ in range(2))  # they have no tensors, so they move anywhere
+    sizes = {text_encoder: MODULE_BYTES["Qwen3Model"], transformer: MODULE_BYTES["Flux2Transformer2DModel"]}
+    manager = ModelManager("mps")
+    monkeypatch.setattr(model_manager, "get_module_size_bytes", sizes.get)
+    monkeypatch.setattr(torch.mps, "empty_cache", lambda: None)
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: recommended_bytes)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: sum(map(sizes.get, manager._loaded_modules)))
+    manager.load_to_device(text_encoder)
+    manager.load_to_device(transformer)
+    assert (text_encoder not in manager._loaded_modules) == is_evicted
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_eviction_respects_the_cuda_memory_limit():
     manager = ModelManager("cuda")

@@ -1,12 +1,14 @@
-"""Atomic writes, and the memory limit of background writes."""
+"""Atomic writes, output directories, and the memory limit of background writes."""
 
 import os
 import threading
 
 import pytest
 
+from unislider_core import UniSliderError
 from unislider_core.storage.background_writer import MAX_PENDING_BYTES, BackgroundWriter
 from unislider_core.storage.files import write_bytes_atomic
+from unislider_core.storage.output_lock import lock_output_directory
 
 
 def test_atomic_write_retries_while_target_is_open(tmp_path, monkeypatch):
@@ -45,3 +47,17 @@ def test_write_past_memory_limit_blocks_caller():
 def test_exception_of_background_write_is_raised():
     with pytest.raises(ZeroDivisionError), BackgroundWriter() as writer:
         writer.submit(lambda: 1 / 0, 0)
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "._.unislider.lock", "Thumbs.db", "desktop.ini"])
+def test_directory_with_only_a_system_file_is_empty(tmp_path, name):
+    (tmp_path / name).write_bytes(b"system")
+    with lock_output_directory(tmp_path):
+        assert (tmp_path / name).read_bytes() == b"system"
+
+
+@pytest.mark.parametrize("name", [".gitignore", "notes.json.1.partial"])
+def test_directory_with_a_users_file_is_not_empty(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(UniSliderError, match="not empty"), lock_output_directory(tmp_path):
+        pass

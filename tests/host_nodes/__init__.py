@@ -239,7 +239,7 @@ def GetCompiledGraphCount(after):
 def DescribeBackbone(backbone):
     info = backbone.backbone.info
     description = {"steps": info.num_inference_steps, "method": backbone.backbone.reference_method, "note": info.note}
-    return {"ui": {"backbone": [description]}}
+    return {"ui": {"backbone": [description | {"identity": backbone.backbone.get_identity()}]}}
 
 
 @register_node("MODEL", model="MODEL", name="STRING")

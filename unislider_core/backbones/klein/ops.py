@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...errors import UniSliderError
+from ..bf16_fallback import lacks_bf16_kernels
 from .decoder import ChannelsLastDecoder
 
 LATENT_CHANNELS = 128
@@ -65,7 +66,7 @@ def decode_latents(vae: Any, latents: Tensor) -> Tensor:
     mean, std = _get_latent_statistics(vae)
     latents = F.pixel_shuffle(latents.to(mean) * std + mean, 2)
     # No GPU has run the channels-last decoder yet. `make test` and `make bench` compare the two there.
-    if latents.requires_grad or len(latents) > 1 or latents.device.type != "cpu":
+    if latents.requires_grad or len(latents) > 1 or latents.device.type != "cpu" or lacks_bf16_kernels(latents.device):
         return vae.decode(latents).sample * 0.5 + 0.5
     return ChannelsLastDecoder()(vae, latents) * 0.5 + 0.5
 
