@@ -1,6 +1,7 @@
 """A GPU without bf16 kernels, simulated on each device."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -44,14 +45,17 @@ def test_turing_lacks_bf16_kernels(monkeypatch, capability, expected):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_frame_uses_no_bf16_kernel_and_approximates_fp32(without_bf16_kernels, editor, source_image, device):
+def test_frame_uses_no_bf16_kernel_and_approximates_bf16(request, source_image, device):
     image = resize_image(source_image, 32, 48)
-    bf16_editor = load_editor(ModelSettings("miniature", "bf16"), axis="velocity", model_manager=ModelManager(device))
+    load = partial(load_editor, ModelSettings("miniature", "bf16"), axis="velocity", model_manager=ModelManager(device))
+    expected = render_raw_frame(load(), image, "Add fog", 1.0)
+    request.getfixturevalue("without_bf16_kernels")
+    bf16_editor = load()
     with KernelRecorder() as recorder:
         actual = render_raw_frame(bf16_editor, image, "Add fog", 1.0)
     assert torch.float16 in recorder.dtypes
     assert torch.bfloat16 not in recorder.dtypes
-    assert (actual - render_raw_frame(editor, image, "Add fog", 1.0)).abs().mean() < 0.01
+    assert (actual - expected).abs().mean() < 0.01
 
 
 @pytest.mark.parametrize(("input_value", "weight_value"), [(2.0**20, 1.0), (2.0**10, 2.0**10)])
