@@ -33,7 +33,15 @@ def free_memory():
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-def test_full_size_model_renders_an_edit(model_directory, source_image):
+@pytest.fixture(params=["native", "turing"] if HAS_CUDA else ["native"])
+def kernels(request, monkeypatch):
+    """`turing` computes as on an RTX 20 or T4, which has no bf16 kernels."""
+    if request.param == "turing":
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (7, 5))
+    return request.param
+
+
+def test_full_size_model_renders_an_edit(kernels, model_directory, source_image):
     editor = load_editor(str(model_directory))
     assert editor.backbone.info.name == "klein-4b"
     assert sum(parameter.numel() for parameter in editor.backbone.transformer.parameters()) == 3_875_544_576
@@ -67,7 +75,7 @@ def test_train_step_stays_within_peak_memory(trainer, precision, max_gigabytes):
 
 @pytest.mark.skipif(not HAS_CUDA, reason="needs CUDA")
 @pytest.mark.parametrize(("precision", "gpu_gibibytes"), [("bf16", 16), ("fp8", 12)])
-def test_train_step_fits_gpu_memory_limit(trainer, precision, gpu_gibibytes):
+def test_train_step_fits_gpu_memory_limit(kernels, trainer, precision, gpu_gibibytes):
     torch.cuda.set_per_process_memory_fraction(
         (gpu_gibibytes - DESKTOP_GIBIBYTES) * 2**30 / torch.cuda.mem_get_info()[1]
     )
@@ -75,4 +83,4 @@ def test_train_step_fits_gpu_memory_limit(trainer, precision, gpu_gibibytes):
     trainer.prepare()
     assert trainer.train_step() > 0
     assert trainer.train_step() > 0  # now with the optimiser's state
-    print(f"{precision} on {gpu_gibibytes} GiB: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB at the peak, reserved")
+    print(f"{precision}, {kernels}: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB at the peak, reserved")
