@@ -127,14 +127,14 @@ def _read_header(path: Path) -> bytes:
 def _detect_format(path: Path, header: bytes) -> str:
     if re.match(RAW_SIGNATURE, header, re.DOTALL) or path.suffix.lower() in RAW_SUFFIXES:
         raise UniSliderError(f"{path} {RAW_MESSAGE}")
-    for file_format, signature in SIGNATURES.items():
-        if re.match(signature, header[:64], re.DOTALL):
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise UniSliderError(f"{path} is past the limit of {MAX_FILE_BYTES / 1e9:g} GB for an image file.")
-            return file_format
-    if len(header) >= 64 and re.match(VIDEO_SIGNATURE, header, re.DOTALL):
+    file_format = next((name for name in SIGNATURES if re.match(SIGNATURES[name], header[:64], re.DOTALL)), None)
+    if not file_format and len(header) >= 64 and re.match(VIDEO_SIGNATURE, header, re.DOTALL):
         raise UniSliderError(f"{path} is a video, which is not supported. Export a frame of it as PNG or JPEG.")
-    raise UniSliderError(f"Cannot decode image {path}: expected one of {', '.join(SIGNATURES).upper()}.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UniSliderError(f"{path} is past the limit of {MAX_FILE_BYTES / 1e9:g} GB for an image file.")
+    if not file_format:
+        raise UniSliderError(f"Cannot decode image {path}: expected one of {', '.join(SIGNATURES).upper()}.")
+    return file_format
 
 
 def _read_tiff_tags(path: Path) -> Tags:

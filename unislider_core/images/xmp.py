@@ -53,7 +53,7 @@ def parse_xmp(packet: bytes | None, keep_private: bool) -> Properties:
     with suppress(ParseError, ValueError, LookupError):  # the last two are raised for an unknown encoding
         parser.feed(packet or b"")
         root = next((element for _, element in parser.read_events() if element.tag == f"{{{RDF}}}RDF"), root)
-    properties = {}
+    properties: Properties = {}
     for description in (_copy_allowed(element, names) for element in root.iterfind(f"{{{RDF}}}Description")):
         properties |= {name: make_property(name, [value]) for name, value in description.items()}
         properties |= {child.tag: child for child in description}
