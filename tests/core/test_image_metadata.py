@@ -176,7 +176,8 @@ def test_png_metadata_after_the_image_data_is_kept(tmp_path, is_raw_profile):
     if is_raw_profile:  # as ImageMagick and GIMP write it
         blocks = {"exif": exif, "xmp": xmp}.items()
         chunks = [
-            (b"tEXt", f"Raw profile type {key}\0\n{key}\n{len(data)}\n{data.hex()}".encode()) for key, data in blocks
+            (b"tEXt", f"Raw profile type {key}\0\n{key}\n{len(data)}\n{data.hex()}\n}}".encode())
+            for key, data in blocks
         ]
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     png = (tmp_path / "a.png").read_bytes()

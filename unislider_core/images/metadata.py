@@ -97,7 +97,8 @@ def read_png_info(path: Path) -> dict[str, Any]:
         if not isinstance(info.get(name), bytes):  # a text chunk may have the same name
             info[name] = b""
             with suppress(ValueError):
-                info[name] = bytes.fromhex(info.get(PNG_PROFILE_PREFIX + name, "").split("\n", 3)[-1])
+                _, byte_count, *lines = info.get(PNG_PROFILE_PREFIX + name, "").split()
+                info[name] = bytes.fromhex("".join(lines)[: 2 * int(byte_count)])
     return info
 
 
