@@ -16,10 +16,10 @@ from ..unislider_core.export.figures import make_grid_sheet
 from ..unislider_core.images.geometry import MEGAPIXEL, get_image_size, limit_size_to_area
 from ..unislider_core.pipeline.animation import EASINGS, eased, render_video_frames
 from ..unislider_core.pipeline.editor import Editor
-from ..unislider_core.pipeline.grid import render_grid
+from ..unislider_core.pipeline.grid import render_grid_with_notes
+from ..unislider_core.pipeline.model_slider import count_slider_renders
 from ..unislider_core.pipeline.remap import select_uniform_frames
 from ..unislider_core.pipeline.slider import Slider
-from ..unislider_core.placement.dispatch import get_render_budget
 from . import conversions, inputs
 from .model_manager import get_comfy_model_manager
 from .progress import make_progress_callback
@@ -57,17 +57,33 @@ class Animate(io.ComfyNode):
                     advanced=True,
                     tooltip="The value of each frame, such as 0, 0.2, 1, 0.5. It replaces frames and easing.",
                 ),
+                io.Boolean.Input(
+                    "exact",
+                    default=True,
+                    optional=True,
+                    advanced=True,
+                    label_on="render each value",
+                    label_off="morph",
+                    tooltip="With an adapter, the model renders each frame. A morph needs no render.",
+                ),
             ],
             outputs=[io.Image.Output("images")],
         )
 
     @classmethod
     def execute(
-        cls, slider: Slider, frames: int, easing: EasingName, ping_pong: bool, megapixels: float, values: str = ""
+        cls,
+        slider: Slider,
+        frames: int,
+        easing: EasingName,
+        ping_pong: bool,
+        megapixels: float,
+        values: str = "",
+        exact: bool = True,
     ) -> io.NodeOutput:
         frame_values = _parse_floats(values) or eased(frames, easing)
         callback = make_progress_callback(len(set(frame_values)))
-        batch = render_video_frames(slider, frame_values, ping_pong, megapixels or None, callback)
+        batch = render_video_frames(slider, frame_values, ping_pong, megapixels or None, callback, exact)
         requested_size = limit_size_to_area(slider.request.canvas.size, megapixels * MEGAPIXEL or MAX_PIXELS)
         warnings = conversions.get_downscale_warnings(requested_size, get_image_size(batch))
         return io.NodeOutput(batch.movedim(1, -1), ui={"text": warnings})
@@ -115,11 +131,11 @@ class Grid(io.ComfyNode):
         source_image = conversions.get_single_image(image)
         settings = inputs.parse_settings(options)
         masks = (conversions.get_single_mask(mask_across), conversions.get_single_mask(mask_down))
-        callback = make_progress_callback((settings.frames + 1) * get_render_budget(settings))
-        cells = render_grid(editor, source_image, (across, down), settings, masks, callback)  # [rows, columns, C, H, W]
+        callback = make_progress_callback((settings.frames + 1) * count_slider_renders(editor, settings))
+        cells, notes = render_grid_with_notes(editor, source_image, (across, down), settings, masks, callback)
         sheet = make_grid_sheet(cells, across, down).movedim(0, -1)[None]
         warnings = conversions.get_downscale_warnings(get_image_size(source_image), get_image_size(cells))
-        return io.NodeOutput(cells.flatten(0, 1).movedim(1, -1), sheet, ui={"text": warnings})
+        return io.NodeOutput(cells.flatten(0, 1).movedim(1, -1), sheet, ui={"text": [*notes, *warnings]})
 
 
 class Remap(io.ComfyNode):

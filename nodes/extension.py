@@ -16,7 +16,7 @@ from .load_slider import Load
 from .loaders import ApplyStrength, BackboneFromModels, LoadAdapter, LoadBackbone, LoraAxis
 from .routes import add_routes
 from .save import Save
-from .sliders import AdaptiveSlider, Pick
+from .sliders import AdaptiveSlider, Morph, Pick
 
 SAMPLE_IMAGE_PATH = Path(__file__).parents[1] / "photos" / "cat.jpg"
 
@@ -30,7 +30,7 @@ class UniSliderExtension(ComfyExtension):
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         loaders = [LoadBackbone, BackboneFromModels, LoadAdapter, LoraAxis, ApplyStrength]
-        return [*loaders, Edit, EditDirectory, AdaptiveSlider, Pick, Save, Load, Animate, Grid, Remap]
+        return [*loaders, Edit, EditDirectory, AdaptiveSlider, Morph, Pick, Save, Load, Animate, Grid, Remap]
 
 
 async def _copy_sample_image(_: web.Application) -> None:

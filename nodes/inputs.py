@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from comfy_api.latest import io
 
+from ..unislider_core.config.limits import MAX_VALUE, MIN_VALUE
 from ..unislider_core.config.settings import ModelSettings, Settings
 from ..unislider_core.errors import UniSliderError
 
@@ -67,7 +68,14 @@ def make_seed_input() -> Any:
 
 
 def make_value_input(name: str, default: float) -> Any:
-    return io.Float.Input(name, default=default, min=0, max=1, step=0.01, tooltip="0 is the photo, 1 the full edit.")
+    return io.Float.Input(
+        name, default=default, min=MIN_VALUE, max=MAX_VALUE, step=0.01, tooltip="0 is the photo, 1 the full edit."
+    )
+
+
+def make_axis_input() -> Any:
+    tooltip = "Without an adapter. morph: one edit, and things move. velocity: the model repairs a blend for each stop."
+    return io.Combo.Input("axis", options=["auto", "morph", "velocity"], optional=True, advanced=True, tooltip=tooltip)
 
 
 def make_backbone_input() -> Any:

@@ -13,6 +13,7 @@ from ..unislider_core.export.stored_slider import load_slider
 from ..unislider_core.pipeline.editor import Editor
 from . import inputs
 from .directory_inputs import resolve_subpath
+from .model_manager import get_comfy_model_manager
 from .scrubber import make_scrubber_ui
 
 MAX_SEARCH_DEPTH = 3
@@ -32,7 +33,7 @@ class Load(io.ComfyNode):
                 inputs.BackboneType.Input(
                     "backbone",
                     optional=True,
-                    tooltip="The model and adapter that made the slider. Only frames between its stops need it.",
+                    tooltip="The model and adapter that made the slider. Only exact frames need it.",
                 ),
                 io.Combo.Input(
                     "distance",
@@ -60,7 +61,12 @@ class Load(io.ComfyNode):
     def execute(cls, directory: str, backbone: Editor | None = None, distance: str = "auto") -> io.NodeOutput:
         if distance not in ("auto", *DISTANCES):  # ComfyUI does not validate a linked input
             raise UniSliderError(f"distance must be auto or one of {', '.join(DISTANCES)}, got {distance!r}.")
-        slider = load_slider(_resolve_directory(directory), backbone, distance=None if distance == "auto" else distance)
+        slider = load_slider(
+            _resolve_directory(directory),
+            backbone,
+            distance=None if distance == "auto" else distance,
+            model_manager=get_comfy_model_manager(),
+        )
         return io.NodeOutput(slider, ui=make_scrubber_ui(slider))
 
 

@@ -38,17 +38,18 @@ class LoadBackbone(io.ComfyNode):
                     tooltip="A model name, or a directory in models/diffusers. miniature is a tiny test model.",
                 ),
                 inputs.make_setting_input("precision"),
+                inputs.make_axis_input(),
             ],
             outputs=[inputs.BackboneType.Output("backbone")],
         )
 
     @classmethod
-    def execute(cls, model: str, precision: Any = ModelSettings.precision) -> io.NodeOutput:
+    def execute(cls, model: str, precision: Any = ModelSettings.precision, axis: str = "auto") -> io.NodeOutput:
         models = _list_diffusers_directories() | {name: name for name in MODELS}
         if model not in models:  # ComfyUI does not validate a linked input
             raise UniSliderError(f"model must be one of {', '.join(models)}, got {model!r}.")
         settings = ModelSettings(models[model], precision)
-        return io.NodeOutput(load_editor(settings, model_manager=get_comfy_model_manager()))
+        return io.NodeOutput(load_editor(settings, axis=axis, model_manager=get_comfy_model_manager()))
 
 
 class BackboneFromModels(io.ComfyNode):
@@ -82,6 +83,7 @@ class BackboneFromModels(io.ComfyNode):
                     tooltip="Klein 9B-KV and Qwen-Image-Edit 2511 need index_timestep_zero. "
                     "auto recognises them by their file names.",
                 ),
+                inputs.make_axis_input(),
             ],
             outputs=[inputs.BackboneType.Output("backbone")],
             hidden=[io.Hidden.prompt, io.Hidden.unique_id],
@@ -89,7 +91,13 @@ class BackboneFromModels(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, model: Any, clip: Any, vae: Any, lightning_steps: int = 0, reference_method: str = "auto"
+        cls,
+        model: Any,
+        clip: Any,
+        vae: Any,
+        lightning_steps: int = 0,
+        reference_method: str = "auto",
+        axis: str = "auto",
     ) -> io.NodeOutput:
         if reference_method not in ("auto", *REFERENCE_METHODS):
             raise UniSliderError(
@@ -105,7 +113,7 @@ class BackboneFromModels(io.ComfyNode):
             lightning_steps or None,
             None if reference_method == "auto" else reference_method,
         )
-        return io.NodeOutput(Editor(backbone))
+        return io.NodeOutput(Editor(backbone).with_axis(axis))
 
 
 class _LoraFileNode(io.ComfyNode):

@@ -37,7 +37,7 @@ def make_pick_ui(slider: Slider, result: EditResult, value: float, exact: bool) 
     if result.stop in slider.stops:
         frame_record = _stop_records_by_slider[slider][slider.stops.index(result.stop)]
     else:
-        canvas = result.request.canvas
+        canvas = result.stop.path.canvas
         preview = result.stop.compose(canvas.resize_to(limit_size_to_area(canvas.size, PREVIEW_PIXELS)))
         frame_record = _write_preview(result.stop, to_image(preview))
     ui["unislider"][0]["picked"] = {"value": value, "exact": exact, "frame": frame_record}

@@ -1,16 +1,19 @@
-"""The nodes with a scrubber: AdaptiveSlider renders a slider, and Pick outputs one of its frames."""
+"""The nodes with a scrubber: AdaptiveSlider and Morph make a slider, and Pick outputs one of its frames."""
 
 from typing import Any
 
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..unislider_core.errors import UniSliderError
 from ..unislider_core.images.geometry import limit_frame_size_for_batch
 from ..unislider_core.pipeline.editor import Editor
+from ..unislider_core.pipeline.model_slider import count_slider_renders, make_slider
+from ..unislider_core.pipeline.morph_slider import make_morph_slider
 from ..unislider_core.pipeline.single_edit import PICK_RENDER_COUNT, pick
-from ..unislider_core.pipeline.slider import Slider, make_slider
-from ..unislider_core.placement.dispatch import get_render_budget
+from ..unislider_core.pipeline.slider import Slider
 from . import conversions, inputs
+from .model_manager import get_comfy_model_manager
 from .progress import make_progress_callback
 from .scrubber import make_pick_ui, make_scrubber_ui, send_progress_frame
 
@@ -62,7 +65,7 @@ class AdaptiveSlider(io.ComfyNode):
             settings,
             mask=conversions.get_single_mask(mask),
             references=conversions.split_image_batch(references),
-            callback=make_progress_callback(get_render_budget(settings), send_progress_frame),
+            callback=make_progress_callback(count_slider_renders(editor, settings), send_progress_frame),
         )
         stop_count = len(slider.stops)
         full_size = slider.request.canvas.size
@@ -70,6 +73,42 @@ class AdaptiveSlider(io.ComfyNode):
         frames = conversions.stack_image_batch(slider.compose_frames(frame_size), stop_count)
         ui = make_scrubber_ui(slider, conversions.get_downscale_warnings(full_size, frame_size))
         return io.NodeOutput(slider, frames, [stop.strength for stop in slider.stops], ui=ui)
+
+
+class Morph(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="UniSliderMorph",
+            display_name="UniSlider Morph",
+            category=inputs.CATEGORY,
+            description="Makes a slider from a photo and its edit by any graph, model or service. Things move.",
+            search_aliases=["slider", "edit strength", "blend", "interpolate"],
+            is_output_node=True,
+            is_input_list=True,
+            inputs=[
+                io.Image.Input("image", tooltip="The photo, at any size. The frames have its size."),
+                io.Image.Input(
+                    "edited", tooltip="Its edit, of any size. Or a batch or list of edits, from weakest to strongest."
+                ),
+                inputs.make_mask_input(),
+                *map(inputs.make_setting_input, ("frames", "feather", "detail", "auto_mask", "align", "match_colour")),
+            ],
+            outputs=[inputs.SliderType.Output("slider")],
+        )
+
+    @classmethod
+    def execute(cls, edited: list[Tensor], **input_lists: list[Any]) -> io.NodeOutput:
+        for name, values in input_lists.items():
+            if len(values) != 1:
+                raise UniSliderError(f"{name} must hold 1 value, got {len(values)}: only edited takes a list.")
+        options = {name: values[0] for name, values in input_lists.items()}
+        source_image = conversions.get_single_image(options.pop("image"))
+        mask = conversions.get_single_mask(options.pop("mask", None))
+        edits = [image for batch in edited for image in conversions.split_image_batch(batch)]
+        settings = inputs.parse_settings(options)
+        slider = make_morph_slider(source_image, edits, settings, mask=mask, model_manager=get_comfy_model_manager())
+        return io.NodeOutput(slider, ui=make_scrubber_ui(slider))
 
 
 class Pick(io.ComfyNode):
@@ -89,8 +128,8 @@ class Pick(io.ComfyNode):
                     default=False,
                     optional=True,
                     label_on="render this value",
-                    label_off="nearest stop",
-                    tooltip="The nearest stop needs no render. A value between stops takes one or two.",
+                    label_off="morph",
+                    tooltip="A morph needs no render. With an adapter, a value between stops takes one or two.",
                 ),
             ],
             outputs=[io.Image.Output("image"), io.Mask.Output("changed"), io.Float.Output("strength")],
@@ -101,5 +140,7 @@ class Pick(io.ComfyNode):
         callback = make_progress_callback(PICK_RENDER_COUNT, send_progress_frame)
         result = pick(slider, value, exact=exact, callback=callback)
         ui = make_pick_ui(slider, result, value, exact)
-        image = result.picture().movedim(0, -1)[None]
-        return io.NodeOutput(image, result.compute_change_mask()[None], result.stop.strength, ui=ui)
+        picture = result.picture()
+        return io.NodeOutput(
+            picture.movedim(0, -1)[None], result.compute_change_mask(picture)[None], result.stop.strength, ui=ui
+        )

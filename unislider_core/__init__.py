@@ -31,13 +31,14 @@ if TYPE_CHECKING:
     from .pipeline.editor import Editor as Editor
     from .pipeline.editor import load_editor as load_editor
     from .pipeline.grid import render_grid as render_grid
+    from .pipeline.model_slider import make_slider as make_slider
+    from .pipeline.morph_slider import make_morph_slider as make_morph_slider
     from .pipeline.remap import select_uniform_frames as select_uniform_frames
     from .pipeline.single_edit import EditResult as EditResult
     from .pipeline.single_edit import edit as edit
     from .pipeline.single_edit import pick as pick
     from .pipeline.slider import Slider as Slider
     from .pipeline.slider import Stop as Stop
-    from .pipeline.slider import make_slider as make_slider
 
 _NAMES_BY_MODULE = {
     "adapters.serialization": ("read_adapter",),
@@ -58,9 +59,11 @@ _NAMES_BY_MODULE = {
     "pipeline.animation": ("animate", "eased", "make_ping_pong"),
     "pipeline.editor": ("Editor", "load_editor"),
     "pipeline.grid": ("render_grid",),
+    "pipeline.model_slider": ("make_slider",),
+    "pipeline.morph_slider": ("make_morph_slider",),
     "pipeline.remap": ("select_uniform_frames",),
     "pipeline.single_edit": ("EditResult", "edit", "pick"),
-    "pipeline.slider": ("Slider", "Stop", "make_slider"),
+    "pipeline.slider": ("Slider", "Stop"),
 }
 
 __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)

@@ -57,7 +57,7 @@ def test_shared_steps_do_not_change_strength_1(editor, source_image, axis, adapt
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"axis": "velocty"}, "axis must be one of auto, adapter, velocity, lora.*'velocty'"),
+        ({"axis": "velocty"}, "axis must be one of auto, adapter, morph, velocity, lora.*'velocty'"),
         ({"axis": "lora"}, "needs an adapter file"),
         ({"axis": "lora", "adapter": "unread", "lora_scale": 0}, "must not be 0"),
         ({"axis": "lora", "adapter": "unread", "lora_scale": float("nan")}, "lora_scale must be between"),
@@ -75,6 +75,11 @@ def test_load_editor_rejects_invalid_axis_arguments(arguments, message):
 )
 def test_lora_instruction_is_neutral_plus_trigger_words(words, expected):
     assert prepend_neutral_prompt(words) == expected
+
+
+def test_lora_axis_tells_the_miniature_to_take_no_trigger_words(editor):
+    with pytest.raises(UniSliderError, match="leave the instruction empty, got 'Make it night'"):
+        editor.with_axis("lora", editor.adapter).normalize_instruction("Make it night")
 
 
 @pytest.fixture(scope="module")

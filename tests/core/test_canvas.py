@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.support.devices import DEVICES
+from tests.support.composition import compose_frame, compose_frame_image, make_keyframe_path
 from tests.support.synthetic_edits import PATCH_COLOUR
 from unislider_core import Settings, load_editor, make_slider
 from unislider_core.canvas.canvas import CPU, Canvas
@@ -54,7 +54,7 @@ def wide_gamut_master(source_image):
 def test_unedited_frame_composes_to_the_source(height, width, channel_count):
     source = box_blur(torch.rand(1, channel_count, height, width))[0]
     canvas = make_canvas(source)
-    torch.testing.assert_close(canvas.compose(canvas.model_input), source, atol=2e-3, rtol=0)
+    torch.testing.assert_close(compose_frame(canvas, canvas.model_input), source, atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize(("size", "expected"), [((300, 451), (112, 176)), ((30, 900), (64, 800))])
@@ -78,7 +78,7 @@ def test_mask_changes_only_its_own_colours(boxes, crop_to_mask, feather):
     for box in boxes:
         box.crop(mask).fill_(1)
     canvas = make_canvas(source, mask, crop_to_mask=crop_to_mask, feather=feather, detail=False)
-    result = canvas.compose(torch.ones_like(canvas.model_input))
+    result = compose_frame(canvas, torch.ones_like(canvas.model_input))
     assert torch.equal(result[:, mask == 0], source[:, mask == 0])
     assert torch.equal(result[3], source[3])
     assert result[:3, mask == 1].max() > 0.7
@@ -87,7 +87,7 @@ def test_mask_changes_only_its_own_colours(boxes, crop_to_mask, feather):
 def test_soft_mask_is_applied_by_the_sampler_only():
     canvas = make_canvas(torch.zeros(3, 128, 160), torch.full((128, 160), 0.5), detail=False)
     assert canvas.crops[0].working_mask.latent_mask.unique().tolist() == [0.5]
-    assert canvas.compose(torch.full_like(canvas.model_input, 0.4)).unique().tolist() == pytest.approx([0.4])
+    assert compose_frame(canvas, torch.full_like(canvas.model_input, 0.4)).unique().tolist() == pytest.approx([0.4])
 
 
 def test_thin_stroke_reaches_the_latent_mask():
@@ -101,7 +101,7 @@ def test_hard_mask_fades_except_at_the_image_border():
     mask = torch.zeros(128, 160)
     mask[:, :80] = 1
     canvas = make_canvas(torch.zeros(3, 128, 160), mask, detail=False, crop_to_mask=False)
-    row = canvas.compose(torch.ones_like(canvas.model_input))[0, 0]
+    row = compose_frame(canvas, torch.ones_like(canvas.model_input))[0, 0]
     assert row[0] == 1
     assert row.diff().abs().max() < 0.25
 
@@ -129,7 +129,7 @@ def test_many_regions_are_all_edited_in_a_bounded_number_of_crops():
     assert 8 < len(canvas.crops) <= 16
     assert "limit of 16" in next(canvas.collect_notes())
     assert not any(first.box.intersects(second.paste_box) for first, second in permutations(canvas.crops, 2))
-    assert torch.equal(canvas.compose(torch.ones_like(canvas.model_input))[0] > 0, mask > 0)
+    assert torch.equal(compose_frame(canvas, torch.ones_like(canvas.model_input))[0] > 0, mask > 0)
 
 
 @pytest.mark.parametrize("edit_fn", [lambda image: 0.3 * image, convert_to_grey], ids=["dark", "grey"])
@@ -137,13 +137,13 @@ def test_detail_follows_a_change_of_tone_or_colour(source_image, edit_fn):
     restored, plain = (make_canvas(source_image, detail=detail) for detail in (True, False))
     frame = edit_fn(restored.model_input)
     expected = edit_fn(source_image)
-    assert restored.compose(frame).dist(expected) < 0.25 * plain.compose(frame).dist(expected)
+    assert compose_frame(restored, frame).dist(expected) < 0.25 * compose_frame(plain, frame).dist(expected)
 
 
 def test_detail_is_not_added_to_new_structure(source_image):
     canvas = make_canvas(source_image)
     frame = canvas.model_input.flip(2, 3)
-    added_detail = canvas.compose(frame) - resize(frame, canvas.size)
+    added_detail = compose_frame(canvas, frame) - resize(frame, canvas.size)
     source_detail = source_image - resize(canvas.model_input, canvas.size)
     assert added_detail.norm() < 0.35 * source_detail.norm()
 
@@ -155,7 +155,7 @@ def test_cut_out_has_no_fringe(detail):
     source[3, 80:220, 100:300] = 1
     canvas = make_canvas(source, detail=detail)
     for size in (canvas.size, (150, 200)):
-        result = canvas.resize_to(size).compose(0.5 * canvas.model_input)
+        result = make_keyframe_path(canvas, 0.5 * canvas.model_input).compose(1, canvas.resize_to(size))
         assert (result[:3] - 0.5 * PATCH_COLOUR)[:, result[3] > 0.1].abs().max() < 0.02
 
 
@@ -164,7 +164,7 @@ def test_masked_edit_keeps_unmasked_16_bit_samples(wide_gamut_master):
     mask[50:150, 50:200] = 1
     mask[50:100, 50:100] = 0
     canvas = make_canvas(wide_gamut_master, mask)
-    result = canvas.compose_image(0.5 * canvas.model_input)
+    result = compose_frame_image(canvas, 0.5 * canvas.model_input)
     assert result.samples.dtype == torch.uint16
     assert torch.equal(result.samples.ne(wide_gamut_master.samples).any(0) & (mask == 0), torch.zeros_like(mask).bool())
     assert result.samples[1, 120:130, 150:170].float().mean() < 0.55 * 0.8 * 65535
@@ -172,25 +172,25 @@ def test_masked_edit_keeps_unmasked_16_bit_samples(wide_gamut_master):
 
 def test_unedited_frame_keeps_colours_outside_srgb(wide_gamut_master):
     canvas = make_canvas(wide_gamut_master)
-    result = canvas.compose_image(canvas.model_input.half())
+    result = compose_frame_image(canvas, canvas.model_input.half())
     assert (result.samples.float() - wide_gamut_master.samples.float()).abs().max() < 0.5 * 257
 
 
 def test_grey_frame_is_neutral_where_the_source_is_outside_srgb(wide_gamut_master):
     canvas = make_canvas(wide_gamut_master)
-    samples = canvas.compose_image(convert_to_grey(canvas.model_input)).samples.float()
+    samples = compose_frame_image(canvas, convert_to_grey(canvas.model_input)).samples.float()
     assert (samples.amax(0) - samples.amin(0)).max() <= 2
 
 
 def test_compose_returns_srgb_for_a_wide_gamut_source(wide_gamut_master):
     canvas = make_canvas(wide_gamut_master, detail=False)
-    result = canvas.compose(PATCH_COLOUR.expand_as(canvas.model_input))
+    result = compose_frame(canvas, PATCH_COLOUR.expand_as(canvas.model_input))
     assert result[:, 10, 10].tolist() == pytest.approx([0.1, 0.8, 0.2], abs=0.01)
 
 
 def test_integer_samples_compose_like_their_float_tensor(source_image):
     sources = (SourceImage.from_srgb(source_image), (255 * source_image).round().byte())
-    assert torch.equal(*(canvas.compose(canvas.model_input**2) for canvas in map(make_canvas, sources)))
+    assert torch.equal(*(compose_frame(canvas, canvas.model_input**2) for canvas in map(make_canvas, sources)))
 
 
 def test_tensor_with_one_value_between_8_bit_levels_is_not_rounded(source_image):
@@ -211,7 +211,7 @@ def test_composition_allocates_no_full_size_float_tensor():
     source = torch.randint(256, (1600, 2400, 3), dtype=torch.uint8).permute(2, 0, 1)
     with RecordFloatSizes():
         canvas = make_canvas(source)
-        canvas.compose_image(canvas.model_input)
+        compose_frame_image(canvas, canvas.model_input)
     assert max(element_counts) < source.numel() / 8
 
 
@@ -224,18 +224,6 @@ def test_strip_resizer_matches_interpolate(sides, mode):
     actual = torch.cat([resizer.get_strip(strip) for strip in split_into_strips(window, CPU)], 1)
     expected = F.interpolate(image[None], target.size, mode=mode, antialias=True)[0]
     torch.testing.assert_close(actual, window.translate(-5, -7).crop(expected), atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_frames_of_a_batch_equal_frames_composed_alone(source_image, device):
-    canvas = make_canvas(source_image, device=torch.device(device))
-    batch_canvas = canvas.prepare_batch(canvas.size)
-    region = torch.zeros_like(canvas.model_input[:, :1])
-    region[..., 20:60, 30:90] = 1
-    for edit_region, exponent in [(None, 2), (None, 0.5), (region, 2), (region, 0.5)]:  # as in an animation
-        batch_canvas = batch_canvas.with_edit_region(edit_region)
-        frame = canvas.model_input.clamp(0, 1) ** exponent
-        assert torch.equal(batch_canvas.compose(frame), canvas.with_edit_region(edit_region).compose(frame))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -256,11 +244,10 @@ def test_cuda_composition_matches_the_cpu(source_image, wide_gamut_master, sampl
     cpu_canvas, cuda_canvas = (make_canvas(sources[sample_type], mask, torch.device(name)) for name in ("cpu", "cuda"))
     frame = cpu_canvas.model_input**2
     torch.cuda.reset_peak_memory_stats()
-    actual = cuda_canvas.compose(frame)
+    actual = compose_frame(cuda_canvas, frame)
     assert torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()
-    torch.testing.assert_close(actual, cpu_canvas.compose(frame), atol=1.01 / 255, rtol=0)
+    torch.testing.assert_close(actual, compose_frame(cpu_canvas, frame), atol=1.01 / 255, rtol=0)
     assert torch.equal(actual[:, mask == 0], cpu_canvas.source.to_srgb()[:, mask == 0])
-    torch.testing.assert_close(cuda_canvas.compute_change_mask(frame), cpu_canvas.compute_change_mask(frame))
 
 
 def test_batch_within_one_gigabyte_keeps_its_size():

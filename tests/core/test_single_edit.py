@@ -1,6 +1,7 @@
 """`edit` and `pick`."""
 
 import pytest
+import torch
 
 from tests.support.measurements import compute_cielab_steps, record_passes
 from unislider_core import Settings, edit, pick
@@ -34,11 +35,35 @@ def test_edit_solves_a_value_within_its_budget(editor, source_image, spacing):
     assert full_edit.render_count == 1
 
 
-@pytest.mark.parametrize(("value", "expected"), [(0.52, 0.5), (0.25, 0.3), (0.75, 0.8), (1, 1)])
-def test_pick_takes_the_nearest_stop_without_rendering(velocity_slider, value, expected):
+def test_pick_between_stops_is_a_morph_that_takes_no_pass(editor, velocity_slider):
+    with record_passes(editor) as passes:
+        results = [pick(velocity_slider, value) for value in (0.5, 0.53, 0.6)]
+    first_step, second_step = compute_cielab_steps(result.picture() for result in results)
+    assert not passes
+    assert [result.stop.blended for result in results] == [False, True, False]
+    assert first_step / (first_step + second_step) == pytest.approx(0.3, abs=0.05)
+
+
+def test_exact_frame_does_not_depend_on_earlier_picks(velocity_slider):
+    expected = pick(velocity_slider, 0.37, exact=True).picture()
+    pick(velocity_slider, 0.85, exact=True)
+    assert torch.equal(pick(velocity_slider, 0.37, exact=True).picture(), expected)
+
+
+@pytest.mark.parametrize("value", [0.02, 0.1, 0.6])
+def test_compositing_through_the_change_mask_gives_the_result(velocity_slider, source_image, value):
     result = pick(velocity_slider, value)
-    assert result.stop.value == expected
-    assert result.render_count == 0
+    composite = source_image.lerp(result.picture(), result.compute_change_mask())
+    torch.testing.assert_close(composite, result.picture(), atol=1 / 255, rtol=0)
+
+
+def test_values_past_the_ends_continue_a_rendered_edit(editor, source_image, fast_settings, velocity_slider):
+    picked = [pick(velocity_slider, value, exact=True).picture().mean() for value in (-0.5, 0, 1, 1.5)]
+    edited = [
+        edit(editor, source_image, "Make it night", value, fast_settings).picture().mean()
+        for value in (-0.5, 0, 1, 1.5)
+    ]
+    assert torch.tensor([picked, edited]).diff().lt(-0.02).all()
 
 
 def test_exact_pick_lies_between_its_stops(velocity_slider):

@@ -55,10 +55,10 @@ def test_other_placements_default_to_progress_spacing(editor, placement):
     assert editor.resolve_settings(Settings(placement=placement)).spacing == "progress"
 
 
-def test_slider_without_an_adapter_takes_at_most_16_passes(velocity_slider, source_image):
+def test_velocity_slider_takes_at_most_16_passes(velocity_slider, source_image):
     request = velocity_slider.request
-    with record_passes(request.editor) as passes:
-        make_slider(request.editor, source_image, "Add fog", request.settings)
+    with record_passes(velocity_slider.editor) as passes:
+        make_slider(velocity_slider.editor, source_image, "Add fog", request.settings)
     assert 13 <= len(passes) <= 16
 
 

@@ -37,6 +37,8 @@ CASES = ["8-bit tensor", "masked float tensor", "master with two regions"]
 PICK_IN_NEW_PROCESS = """
 import sys, torch
 from unislider_core import load_editor, load_slider, pick
+from tests.support.short_prompts import enable_short_prompts
+enable_short_prompts()
 editor = load_editor("miniature")
 for directory in sys.argv[1:]:
     torch.save(pick(load_slider(directory, editor), 0.3, exact=True).picture(), directory + ".pt")
@@ -97,7 +99,8 @@ def test_edit_region_is_restored(saved_sliders, tmp_path):
     slider = saved_sliders[CASES[0]][0]
     region = torch.zeros_like(slider.stops[-1].frame[:, :1], dtype=torch.float32)
     region[..., 20:60, 20:60] = 1
-    slider = replace(slider, request=slider.request.with_edit_region(region))
+    path = slider.path.with_edit_region(region)
+    slider = replace(slider, stops=tuple(replace(stop, path=path) for stop in slider.stops))
     save_slider(slider, tmp_path)
     assert torch.equal(pick(load_slider(tmp_path), 1).picture(), pick(slider, 1).picture())
 
@@ -119,9 +122,29 @@ def test_failed_save_leaves_no_file(saved_sliders, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_new_frame_without_editor_is_refused(slider_directory):
-    with pytest.raises(UniSliderError, match=r"needs the model, miniature.*stops are at 0, 0\.5, 1\."):
-        animate(load_slider(slider_directory), [0.3])
+@pytest.mark.parametrize("case", CASES)
+def test_morph_between_stops_is_identical_without_editor(saved_sliders, case):
+    slider, directory = saved_sliders[case]
+    assert torch.equal(animate(load_slider(directory), [0.3, 1.2]), animate(slider, [0.3, 1.2], exact=False))
+
+
+def test_exact_pick_without_editor_says_that_it_is_a_morph(slider_directory):
+    assert "needs the model, miniature" in pick(load_slider(slider_directory), 0.3, exact=True).notes[0]
+
+
+@pytest.mark.parametrize("sample", [None, "slider-v2"])
+def test_changed_source_is_refused(slider_directory, tmp_path, sample):
+    directory = shutil.copytree(SAMPLES / sample, tmp_path / sample) if sample else slider_directory
+    write_image(directory / "state/source.png", 0.9 * read_photo(directory / "state/source.png"))
+    with pytest.raises(UniSliderError, match=r"source\.png was changed"):
+        load_slider(directory)
+
+
+def test_changed_tensors_are_refused(slider_directory):
+    path = slider_directory / "state/tensors.safetensors"
+    path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+    with pytest.raises(UniSliderError, match=r"tensors\.safetensors was changed"):
+        load_slider(slider_directory)
 
 
 @pytest.mark.parametrize(
@@ -170,9 +193,9 @@ def test_custom_distance_is_used_when_permitted(editor, saved_sliders, slider_di
         (lambda record: record["state"].update(source_file="/photos/other.png"), "state.source_file"),
         (lambda record: record["settings"].update(megapixels=1e6), "megapixels"),
         (lambda record: record["settings"].update(megapixels=0.03), "shapes of its frames"),
-        (lambda record: record["stops"].pop(1), "shapes of its frames"),
+        (lambda record: record["state"]["keyframe_positions"].pop(1), "shapes of its frames"),
         (lambda record: record["stops"].reverse(), "from the source to the full edit"),
-        (lambda record: record.update(format_version=3), "update UniSlider"),
+        (lambda record: record.update(format_version=4), "update UniSlider"),
         (lambda record: record.clear(), "'format_version' is missing"),
     ],
 )
@@ -214,32 +237,43 @@ def test_stored_sample_renders_new_frame(editor, tmp_path, name, has_inputs):
     assert source.dist(middle) < source.dist(actual) < source.dist(edited)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("slider-v1-masked", "did not store its mask"), ("slider-v1-api-masked", "made with a mask")]
-)
-def test_version_1_with_mask_refuses_new_frame(editor, name, message):
-    with pytest.raises(UniSliderError, match=message):
-        pick(load_slider(SAMPLES / name, editor), 0.3, exact=True)
+@pytest.mark.parametrize("name", ["slider-v1-masked", "slider-v1-api-masked"])
+def test_version_1_with_mask_keeps_unmasked_pixels_between_stops(editor, name):
+    source, middle, edited = (read_photo(SAMPLES / name / f"frames/00{index}.png") for index in range(3))
+    is_unmasked = ((source == middle) & (source == edited)).all(0)
+    actual = pick(load_slider(SAMPLES / name, editor), 0.3, exact=True).picture()
+    assert is_unmasked.float().mean() > 0.3
+    torch.testing.assert_close(actual[:, is_unmasked], source[:, is_unmasked], atol=1.01 / 255, rtol=0)
 
 
 def test_version_1_is_saved_again_without_its_paths(tmp_path):
     directory = shutil.copytree(SAMPLES / "slider-v1-masked", tmp_path / "old")
     change_record(directory, lambda record: record["inputs"].update(mask="C:\\Users\\alice\\mask.png"))
     save_slider(load_slider(directory), tmp_path / "new")
-    assert load_slider(tmp_path / "new").record.inputs["mask"] == "mask.png"
+    slider = load_slider(tmp_path / "new")
+    assert slider.inputs["mask"] == "mask.png"
+    assert torch.equal(pick(slider, 0.5).picture(), read_photo(directory / "frames/001.png"))
 
 
-@pytest.mark.parametrize(("value", "flags"), [(0.5, []), (0.3, ["--model", "miniature"])])
-def test_pick_command_writes_frame(saved_sliders, tmp_path, value, flags):
+@pytest.mark.parametrize(
+    ("value", "flags", "exact"),
+    [
+        (0.3, [], False),
+        (0.3, ["--model", "miniature"], True),
+        (-0.3, [], False),
+        (0.3, ["--model", "miniature", "--no-exact"], False),
+    ],
+)
+def test_pick_command_writes_frame(saved_sliders, tmp_path, value, flags, exact):
     slider, directory = saved_sliders[CASES[2]]
     run_module("unislider_core", "pick", directory, "--value", value, "--out", tmp_path / "actual.tif", *flags)
-    write_image(tmp_path / "expected.tif", pick(slider, value, exact=True).image())
+    write_image(tmp_path / "expected.tif", pick(slider, value, exact=exact).image())
     assert (tmp_path / "actual.tif").read_bytes() == (tmp_path / "expected.tif").read_bytes()
 
 
 def test_pick_command_refuses_other_model_before_loading_it(slider_directory, tmp_path):
     message = run_failing_command(
-        "unislider_core", "pick", slider_directory, "--value", 0.3, "--out", tmp_path / "a.png"
+        "unislider_core", "pick", slider_directory, "--value", 0.3, "--model", "klein-4b", "--out", tmp_path / "a.png"
     )
     assert "made with model miniature, got klein-4b" in message
 

@@ -51,7 +51,9 @@ def get_megapixels(image):
 @torch.no_grad()
 def render_raw_frame(editor, image, instruction, strength, references=(), mask=None, **options):
     settings = Settings(megapixels=get_megapixels(image), crop_to_mask=False, **options)
-    context = EditRequest.create(editor, image, instruction, settings, mask, references).prepare_sampling_context()
+    context = EditRequest.create(editor, image, instruction, settings, mask, references).prepare_sampling_context(
+        editor.backbone
+    )
     return editor.axis.prepare_renderer(context, denoise_shared_steps(editor.axis, context))(strength).clamp(0, 1).cpu()
 
 

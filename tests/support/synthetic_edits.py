@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torchvision.transforms.v2.functional import InterpolationMode, affine, center_crop, pad
 
+from unislider_core.axes.base import Axis
 from unislider_core.images.geometry import Box, get_image_size
 
 PATCH_COLOUR = torch.tensor([0.1, 0.8, 0.2])[:, None, None]
@@ -32,14 +33,11 @@ def render_moving_patch(image, strength):
 
 
 @dataclass(frozen=True)
-class ScriptedAxis:
+class ScriptedAxis(Axis):
     """An axis whose frame is `edit_fn(vae_reconstruction, strength)`. It runs no transformer pass."""
 
     edit_fn: Callable
-    name: str = "scripted"
-
-    def count_shared_steps(self, context):
-        return 0
+    name = "scripted"
 
     def prepare_renderer(self, context, shared_latents):
         reconstruction = context.backbone.decode_latents(context.source_latents).clamp(0, 1)

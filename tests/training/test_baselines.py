@@ -27,7 +27,9 @@ def test_slideredit_at_half_strength_equals_stock_edit(editor, source_image):
 def flowslider_calls(editor, source_image, monkeypatch):
     """The latents and sigma of FlowSlider's transformer passes at two strengths, and the sampling context."""
     settings = Settings(megapixels=0.004, distance="rmse")
-    context = EditRequest.create(editor, source_image, "Add fog", settings, None, ()).prepare_sampling_context()
+    context = EditRequest.create(editor, source_image, "Add fog", settings, None, ()).prepare_sampling_context(
+        editor.backbone
+    )
     calls = []
 
     def predict_zero_velocity(_, latents, sigma):

@@ -1,4 +1,4 @@
-"""The methods under evaluation. Their frames are raw: no cross-fade, and no detail restoration."""
+"""The methods under evaluation. Their frames are raw: none lies below strength 0, and no detail is restored."""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,19 +11,19 @@ from torch import Tensor
 from training.data.pairs import Pair
 from unislider_core.adapters.serialization import read_adapter
 from unislider_core.axes.baselines import FlowSliderAxis
-from unislider_core.axes.registry import TRAINING_FREE_AXES
+from unislider_core.config.choices import AXIS_CLASSES
 from unislider_core.config.settings import Settings
 from unislider_core.distances.registry import add_colour
 from unislider_core.errors import UniSliderError
 from unislider_core.images.formats import list_image_files
 from unislider_core.images.io import read_photo
 from unislider_core.pipeline.editor import Editor
+from unislider_core.pipeline.model_slider import make_slider, start_session
 from unislider_core.pipeline.request import EditRequest
-from unislider_core.pipeline.trajectory import EditTrajectory
 from unislider_core.placement.curve import ProgressCurve
 from unislider_core.placement.dispatch import place_stops
 
-AXES = ("adapter", "slideredit", "flowslider", *TRAINING_FREE_AXES)
+AXES = ("flowslider", *(name for name in AXIS_CLASSES if name != "lora"))
 METHOD_PATTERN = re.compile(r"(?P<axis>\w+)(?::(?P<placement>[a-z]+)(?P<budget>\d*))?(?:=(?P<path>.+))?")
 
 
@@ -73,7 +73,7 @@ class MethodSpec:
         if self.axis == "frames" or editor is None:
             return PrecomputedMethod(self.path or Path())
         if self.axis != "flowslider":
-            editor = editor.with_axis(self.axis, read_adapter(self.path) if self.path else None)  # type: ignore[arg-type]
+            editor = editor.with_axis(self.axis, read_adapter(self.path) if self.path else None)
         return RenderedMethod(editor, self.settings, self.axis == "flowslider")
 
 
@@ -92,15 +92,17 @@ class RenderedMethod:
             editor = replace(
                 editor, axis=FlowSliderAxis(pair.row["source_caption"], pair.row["target_caption"], self.settings.seed)
             )
+        if editor.axis.is_morph:
+            return [stop.frame for stop in make_slider(editor, source_image, pair.instruction, self.settings).stops]
         request = EditRequest.create(editor, source_image, pair.instruction, self.settings, None, ())
-        trajectory = EditTrajectory(request)
+        session = start_session(editor, request)
         positions = place_stops(
-            ProgressCurve(trajectory.compute_progress),
-            trajectory.compute_step_length,
+            ProgressCurve(session.metric.compute_progress),
+            session.metric.compute_step_length,
             request.settings,
-            editor.adapter_metadata.mean_curve,
+            editor.axis.metadata.mean_curve,
         )
-        return [trajectory.get_frame(max(0.0, position)).float() for position in positions]
+        return [session.get_frame(max(0.0, position)).float() for position in positions]
 
 
 @dataclass(frozen=True)

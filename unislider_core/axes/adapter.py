@@ -1,29 +1,34 @@
 """The paper's axis: a trained adapter, scaled by 1 - s."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 from torch import Tensor
 
 from ..adapters.adapter import Adapter, AdapterMetadata
 from ..adapters.hooks import LoraHooks, get_lora_scale
 from ..errors import UniSliderError
-from .base import RenderFn
+from .base import Axis, RenderFn
 from .context import SamplingContext
 
 
 @dataclass(frozen=True)
-class AdapterAxis:
-    adapter: Adapter
-    name: str = "adapter"
-    scale: Callable[[float], float] = get_lora_scale
+class AdapterAxis(Axis):
+    name = "adapter"
+    needs_adapter = True
+    adapter: Adapter = field()
+
+    @classmethod
+    def create(cls, adapter: Adapter | None, lora_scale: float) -> Self:
+        assert adapter
+        return cls(adapter)
 
     @property
     def metadata(self) -> AdapterMetadata:
         return self.adapter.info
 
     def get_scale(self, strength: float) -> float:
-        return self.scale(strength)
+        return get_lora_scale(strength)
 
     def count_shared_steps(self, context: SamplingContext) -> int:
         if not 0 <= self.metadata.shared_steps < context.num_inference_steps:

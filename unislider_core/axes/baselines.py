@@ -6,31 +6,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..adapters.adapter import Adapter
 from ..backbones.base import Conditioning
 from ..sampling.euler import VelocityFn, add_noise, generate_noise
 from .adapter import AdapterAxis
-from .base import RenderFn
+from .base import Axis, RenderFn
 from .context import SamplingContext
 
 NEUTRAL_PROMPT = "keep the image the same"
 
 
-def make_slideredit_axis(adapter: Adapter) -> AdapterAxis:
-    """Apply an adapter trained on Eq. 11 at scale 1 - 2s: strength 0.5 is the stock edit, and 1 extrapolates."""
-    return AdapterAxis(adapter, "slideredit", lambda strength: 1 - 2 * strength)
+class SliderEditAxis(AdapterAxis):
+    """Applies an adapter trained on Eq. 11 at scale 1 - 2s: strength 0.5 is the stock edit, and 1 extrapolates."""
 
+    name = "slideredit"
 
-class _NoSharedSteps:
-    def count_shared_steps(self, context: SamplingContext) -> int:
-        return 0
+    def get_scale(self, strength: float) -> float:
+        return 1 - 2 * strength
 
 
 @dataclass(frozen=True)
-class VeloEditAxis(_NoSharedSteps):
+class VeloEditAxis(Axis):
     """In the first steps, uses the source velocity where it is similar to the model's, and blends them elsewhere."""
 
-    name: str = "veloedit"
+    name = "veloedit"
     threshold: float = 0.8
     blended_step_count: int = 2
 
@@ -57,13 +55,13 @@ class VeloEditAxis(_NoSharedSteps):
 
 
 @dataclass(frozen=True)
-class FlowSliderAxis(_NoSharedSteps):
+class FlowSliderAxis(Axis):
     """FlowEdit from the source latents, with its update split into a fidelity term and a scaled steering term."""
 
+    name = "flowslider"
     source_caption: str
     target_caption: str
     seed: int = 0
-    name: str = "flowslider"
     skipped_step_fraction: float = 8 / 28  # FlowSlider's demo edits in the last 20 of 28 steps
 
     def prepare_renderer(self, context: SamplingContext, shared_latents: Tensor) -> RenderFn:
@@ -96,13 +94,13 @@ class FlowSliderAxis(_NoSharedSteps):
 
 
 @dataclass(frozen=True)
-class SteeringAxis(_NoSharedSteps):
+class SteeringAxis(Axis):
     """Interpolates the prompt embedding from the neutral prompt to the instruction.
 
     This is our simplification of Diffusion Steering, which searches for the direction and its range.
     """
 
-    name: str = "steering"
+    name = "steering"
 
     def prepare_renderer(self, context: SamplingContext, shared_latents: Tensor) -> RenderFn:
         embeds = _encode_with_prompt(context, NEUTRAL_PROMPT).prompt_embeds, context.conditioning.prompt_embeds
@@ -120,10 +118,10 @@ class SteeringAxis(_NoSharedSteps):
 
 
 @dataclass(frozen=True)
-class OpacityAxis:
+class OpacityAxis(Axis):
     """Alpha-blends the edit over the source image."""
 
-    name: str = "opacity"
+    name = "opacity"
 
     def count_shared_steps(self, context: SamplingContext) -> int:
         return context.num_inference_steps

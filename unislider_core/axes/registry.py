@@ -1,9 +1,10 @@
-"""The axes that need no LoRA, by name."""
+"""Axes by name."""
 
+import pkgutil
+
+from ..config.choices import AXIS_CLASSES
 from .base import Axis
-from .baselines import OpacityAxis, SteeringAxis, VeloEditAxis
-from .velocity import VelocityAxis
 
-TRAINING_FREE_AXES: dict[str, Axis] = {
-    axis.name: axis for axis in (VelocityAxis(), VeloEditAxis(), SteeringAxis(), OpacityAxis())
-}
+
+def get_axis_class(name: str) -> type[Axis]:
+    return pkgutil.resolve_name(f"{__package__}.{AXIS_CLASSES[name]}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..sampling.euler import VelocityFn, add_noise
-from .base import RenderFn
+from .base import Axis, RenderFn
 from .context import SamplingContext
 
 MIN_BRANCH_SIGMA = 0.65  # below this, the model has too little room to make one image of a blend
@@ -13,13 +13,13 @@ UNBLENDED_LAST_STEP_MIN_STRENGTH = 0.3  # below this, the velocity fades to the 
 
 
 @dataclass(frozen=True)
-class VelocityAxis:
+class VelocityAxis(Axis):
     """The steps at high noise run once, at full strength. Each frame blends their result with the noised source.
 
     The remaining steps are the model's own, so it shapes the blend into one image.
     """
 
-    name: str = "velocity"
+    name = "velocity"
 
     def count_shared_steps(self, context: SamplingContext) -> int:
         return int((context.sigmas >= MIN_BRANCH_SIGMA).sum()) - 1

@@ -23,10 +23,13 @@ class WorkingMask:
     paste_weight: Tensor  # [1, 1, h, w]
 
     @classmethod
-    def create(cls, mask: Tensor, size: Size, feather: int) -> Self:
-        """Reduce `mask` [H, W] to the working `size`, fading its edge inward over `feather` pixels."""
+    def create(cls, mask: Tensor, size: Size, feather: int, has_sampler: bool) -> Self:
+        """Reduce `mask` [H, W] to the working `size`, fading its edge inward over `feather` pixels.
+
+        Without a sampler, the paste applies the whole mask.
+        """
         maxima = remove_mask_noise(F.adaptive_max_pool2d(mask[None, None], size))
-        latent_mask = F.max_pool2d(maxima, PIXELS_PER_TOKEN_SIDE)
+        latent_mask = F.max_pool2d(maxima, PIXELS_PER_TOKEN_SIDE) if has_sampler else torch.ones(1, 1, 1, 1)
         feather_weights = _compute_feather_weights(maxima[0, 0].numpy() > 0, feather)[None, None]
         resized = resize_in_strips(mask[None], size, "bilinear", remove_mask_noise)
         paste_weight = compute_paste_weight(resized, resize(latent_mask, size, "bilinear"), feather_weights)

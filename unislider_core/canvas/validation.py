@@ -8,6 +8,7 @@ from torch import Tensor
 from ..errors import UniSliderError
 from ..images.decoding import check_image_size
 from ..images.geometry import Size, get_image_size, resize
+from ..images.source_image import SourceImage
 
 MAX_OVERSHOOT = 0.5  # bicubic and Lanczos resampling leave values outside 0..1; a range of -1..1 is past this
 MASK_NOISE_FLOOR = 8 / 255  # mask values up to this are not visible, and count as 0
@@ -31,6 +32,10 @@ def prepare_image(image: Tensor, name: str) -> Tensor:
     if len(image) >= 3:
         return image
     return torch.cat([image[:1].expand(3, -1, -1), image[1:]])  # grey, with or without alpha
+
+
+def prepare_source_image(image: Tensor | SourceImage, name: str) -> SourceImage:
+    return image if isinstance(image, SourceImage) else SourceImage.from_srgb(prepare_image(image, name))
 
 
 def prepare_mask(mask: Tensor, size: Size) -> Tensor:

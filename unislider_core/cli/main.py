@@ -7,12 +7,14 @@ import tyro
 
 from .doctor import run_doctor
 from .error_handling import FLAT_FLAGS, run_command
+from .morph import MorphCommand
 from .render import RenderCommand
 from .saved_slider import AnimateCommand, PickCommand
 
 DESCRIPTION = "Turn a photo and an instruction into a slider whose equal moves look equal."
 SUBCOMMANDS: dict[str, Callable[..., Any]] = {
     "render": RenderCommand,
+    "morph": MorphCommand,
     "pick": PickCommand,
     "animate": AnimateCommand,
     "doctor": run_doctor,

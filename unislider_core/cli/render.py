@@ -32,9 +32,9 @@ class RenderCommand:
         mask: An image that is white where the edit goes, or a directory with one such image named after each photo.
         references: Further images that the instruction refers to.
         adapter: A LoRA file: a UniSlider adapter, or with --axis lora any LoRA for the model.
-        axis: How the edit is weakened. adapter: by a UniSlider adapter. velocity: by blending with the photo, with
-            no adapter. lora: by the scale of the LoRA that makes the edit. auto: adapter if there is one, else
-            velocity. The others are baselines for evaluation.
+        axis: How the edit is weakened. morph: one edit, morphed with the photo. adapter: by a UniSlider adapter.
+            velocity: the model repairs a blend. lora: by the scale of the LoRA that makes the edit. auto: adapter if
+            there is one, else morph. The others are baselines for evaluation.
         lora_scale: With --axis lora, the LoRA's scale at value 1. It may be negative.
         compile: Compile the transformer. It needs Triton, and pays off on long runs.
     """

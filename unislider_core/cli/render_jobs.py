@@ -4,10 +4,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..canvas.validation import prepare_mask
+from ..config.fields import check_value
 from ..errors import UniSliderError
 from ..export.batch import open_batch
 from ..export.batch_paths import MaskLookup
-from ..export.slider_directory import open_slider_writer
+from ..export.slider_directory import open_staging_directory, write_slider
 from ..images.decoding import read_image
 from ..images.encoding import write_image
 from ..images.formats import ImageFormat, check_format_fits, get_image_format
@@ -16,14 +17,10 @@ from ..images.io import read_photo
 from ..images.mask_files import read_mask
 from ..images.source_image import SourceImage
 from ..pipeline.editor import Editor, load_editor
-from ..pipeline.request import EditRequest
-from ..pipeline.single_edit import check_value, edit
-from ..pipeline.slider import render_slider
-from ..placement.dispatch import get_render_budget
+from ..pipeline.model_slider import count_slider_renders, make_slider
+from ..pipeline.single_edit import edit
 from .progress import show_render_progress
 from .render import RenderCommand
-
-MAX_CANDIDATES_PER_STOP = 2  # limits the disk space of discarded files
 
 
 def run_render_job(arguments: RenderCommand) -> None:
@@ -37,18 +34,21 @@ def run_render_job(arguments: RenderCommand) -> None:
 
 def _render_slider(arguments: RenderCommand) -> None:
     image_format = arguments.format or "png"
-    render_budget = get_render_budget(arguments.settings)
-    with open_slider_writer(arguments.out, image_format) as writer:
+    with open_staging_directory(arguments.out) as staging_directory:
         source, mask = _read_source(arguments, image_format)
         references = _read_references(arguments)
         editor = _load_editor(arguments)
-        request = EditRequest.create(editor, source, arguments.instruction, arguments.settings, mask, references)
-        # Files that placement discards cost no time while an accelerator renders and the CPU is idle.
-        has_idle_cpu = editor.backbone.model_manager.device.type != "cpu"
-        writes_candidates = has_idle_cpu and render_budget <= MAX_CANDIDATES_PER_STOP * arguments.settings.frames
-        with show_render_progress(render_budget) as callback:
-            slider = render_slider(request, callback, writer.write_candidate if writes_candidates else None)
-        page_path = writer.write_slider(slider, arguments.get_inputs())
+        with show_render_progress(count_slider_renders(editor, arguments.settings)) as callback:
+            slider = make_slider(
+                editor,
+                source,
+                arguments.instruction,
+                arguments.settings,
+                mask=mask,
+                references=references,
+                callback=callback,
+            )
+        page_path = write_slider(slider, staging_directory, arguments.get_inputs(), arguments.format)
     print(*slider.notes, f"Open {page_path.absolute()}", sep="\n")
 
 

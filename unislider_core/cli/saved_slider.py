@@ -1,16 +1,17 @@
-"""`unislider pick` and `unislider animate`, which render from a saved slider."""
+"""`unislider pick` and `unislider animate`, which take frames from a saved slider."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from ..config.choices import AxisName, EasingName
-from ..config.fields import validate_value
+from ..config.choices import EasingName
+from ..config.fields import check_value, make_field, validate_value
 from ..config.limits import MAX_ANIMATION_FRAMES, MAX_PIXELS
 from ..config.model_registry import MODELS, get_model_info
 from ..config.settings import ModelSettings
+from ..errors import UniSliderError
 from ..images.formats import check_format_fits, check_video_options, get_image_format
 from ..storage.files import check_file_exists, check_file_is_new
 
@@ -18,16 +19,23 @@ if TYPE_CHECKING:
     from ..pipeline.slider import Slider
 
 
+@dataclass(frozen=True)
+class _OptionalModelSettings(ModelSettings):
+    model: str | None = make_field(None, "The model that the slider was made with, for exact frames.")  # type: ignore[assignment]
+
+
 @dataclass(frozen=True, kw_only=True)
 class _SavedSliderCommand:
     slider_directory: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SLIDER_DIRECTORY")]
-    """A directory that `unislider render` or the Save node wrote."""
-    model: ModelSettings
+    """A directory that `unislider render`, `unislider morph` or the Save node wrote."""
+    model: _OptionalModelSettings
     """The model that the slider was made with."""
     adapter: Path | None = None
     """The adapter or LoRA that the slider was made with."""
     distance: str | None = None
     """Permits the slider's recorded distance, if it is your own class or not the model's default."""
+    exact: bool = True
+    """With --model or --adapter, the model renders the frames between stops. Otherwise they are morphs."""
 
     def _check_paths(self, output_path: Path) -> None:
         check_file_exists(self.slider_directory, "Slider directory")
@@ -35,45 +43,46 @@ class _SavedSliderCommand:
             check_file_exists(self.adapter, "--adapter")
         check_file_is_new(output_path)
 
-    def _load_slider_with_model(self) -> "Slider":
-        """Check what can be checked first: a wrong model may take a long download."""
+    def _load_slider(self, values: list[float]) -> "Slider":
+        """Load the model only if one of `values` needs it. A wrong one may take a long download, so check first."""
         from ..export.slider_record import read_slider_record
         from ..export.stored_slider import load_slider
         from ..pipeline.editor import load_editor
 
         record = read_slider_record(self.slider_directory)
-        record.check_inputs_are_stored()
-        if (model_name := get_model_info(self.model.model).name) in MODELS:
-            record.check_model_name(model_name)
-        editor = load_editor(self.model, self.adapter, cast(AxisName, record.axis), lora_scale=record.lora_scale or 1)
+        stop_values = {stop.value for stop in record.stops}
+        is_requested = self.exact and (self.model.model or self.adapter)
+        if not (is_requested and record.has_exact_frames and any(0 < value < 1 for value in {*values} - stop_values)):
+            return load_slider(self.slider_directory)
+        identity = record.identity
+        model = ModelSettings(**asdict(replace(self.model, model=self.model.model or ModelSettings.model)))
+        if (model_name := get_model_info(model.model).name) in MODELS and model_name != identity.model:
+            raise UniSliderError(f"The slider was made with model {identity.model}, got {model_name}: pass that model.")
+        editor = load_editor(model, self.adapter, identity.axis, lora_scale=identity.lora_scale or 1)
         return load_slider(self.slider_directory, editor, distance=self.distance)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PickCommand(_SavedSliderCommand):
-    """Save one full-size frame of a saved slider. A value between two stops is rendered; a stop needs no model."""
+    """Save one full-size frame of a saved slider. It needs no model."""
 
     value: float
-    """From 0 (the photo) to 1 (the full edit)."""
+    """0 is the photo, 1 the full edit, and -0.5 to 1.5 goes past them."""
     out: Path
     """A new file that ends in .png, .tif, .jpg or .webp."""
 
     def run(self) -> None:
         self._check_paths(self.out)
         image_format = get_image_format(self.out)
-        from ..export.slider_record import read_slider_record
-        from ..export.stored_slider import load_slider
+        check_value(self.value, "--value")
         from ..images.encoding import write_image
-        from ..pipeline.single_edit import STOP_VALUE_TOLERANCE, check_value, pick
+        from ..pipeline.single_edit import pick
         from .progress import show_render_progress
 
-        check_value(self.value)
-        stops = read_slider_record(self.slider_directory).stops
-        is_stop = any(abs(stop.value - self.value) < STOP_VALUE_TOLERANCE for stop in stops)
-        slider = load_slider(self.slider_directory) if is_stop else self._load_slider_with_model()
+        slider = self._load_slider([self.value])
         check_format_fits(image_format, *slider.request.canvas.size)
         with show_render_progress() as callback:
-            result = pick(slider, self.value, exact=True, callback=callback)
+            result = pick(slider, self.value, exact=slider.editor is not None, callback=callback)
         write_image(self.out, result.image())
         print(*result.notes, f"Saved {self.out.absolute()}", sep="\n")
 
@@ -104,10 +113,9 @@ class AnimateCommand(_SavedSliderCommand):
         from ..pipeline.animation import eased, render_video_frames
         from .progress import show_render_progress
 
-        slider = self._load_slider_with_model()
+        values = eased(self.frames, self.easing)
+        slider = self._load_slider(values)
         with show_render_progress(self.frames) as callback:
-            frames = render_video_frames(
-                slider, eased(self.frames, self.easing), self.ping_pong, self.megapixels, callback
-            )
+            frames = render_video_frames(slider, values, self.ping_pong, self.megapixels, callback)
         write_video(self.out, frames, self.fps)
         print(*slider.notes, f"Saved {len(frames)} frames in {self.out.absolute()}", sep="\n")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import Field, TypeAdapter, ValidationError
 
 from ..errors import UniSliderError
+from .limits import MAX_VALUE, MIN_VALUE
 
 
 def make_field[T](default: T, help: str, minimum: float | None = None, maximum: float | None = None) -> T:
@@ -37,6 +38,13 @@ def validate_value(
         else:
             expectation = details["msg"].removeprefix("Input ")
         raise UniSliderError(f"{name} {expectation}, got {value!r}.") from error
+
+
+def check_value(value: float, name: str = "value", minimum: float = MIN_VALUE, maximum: float = MAX_VALUE) -> None:
+    """Check a position of the handle."""
+    if not minimum <= value <= maximum:
+        hint = f": {value:g}% is {value / 100:g}" if 2 <= abs(value) <= 100 * maximum else ""
+        raise UniSliderError(f"{name} must be between {minimum:g} and {maximum:g}, got {value:g}{hint}.")
 
 
 @cache

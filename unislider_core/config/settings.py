@@ -69,9 +69,9 @@ class Settings:
     )
     distance: str = make_field(
         "auto",
-        "Image distance that measures visible change. auto is the one that the adapter was trained with, else "
-        "DreamSim, combined with the CIELAB colour difference. Others: dreamsim+cielab, dinov2+cielab, cielab, "
-        "dreamsim, dinov2, lpips, rmse, and outside ComfyUI clip, histogram or module:Class.",
+        "Image distance that measures visible change. auto is DINOv2 on a morph, else the one that the adapter was "
+        "trained with, else DreamSim; each with the CIELAB colour difference. Others: dreamsim+cielab, "
+        "dinov2+cielab, cielab, dreamsim, dinov2, lpips, rmse, and outside ComfyUI clip, histogram or module:Class.",
     )
     megapixels: float = make_field(
         0.0,

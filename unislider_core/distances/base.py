@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..images.geometry import resize
+
 type EmbeddingDistanceFn = Callable[[Tensor, Tensor], Tensor]
 
 MIN_EDIT_DISTANCE = 1e-6  # below this, two images count as identical
@@ -43,7 +45,7 @@ class Distance(nn.Module):
 
 
 def resize_to_224(images: Tensor) -> Tensor:
-    return F.interpolate(images, (224, 224), mode="bicubic", antialias=True).clamp(0, 1)
+    return resize(images, (224, 224)).clamp(0, 1)
 
 
 def normalize_for_imagenet(images: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from ..canvas.validation import prepare_mask
+from ..config.fields import check_value
 from ..config.settings import Settings
 from ..distances.registry import load_distance
 from ..errors import UniSliderError
@@ -22,8 +23,9 @@ from ..images.geometry import get_image_size
 from ..images.mask_files import read_mask
 from ..images.source_image import SourceImage
 from ..pipeline.editor import Editor
+from ..pipeline.identity import compute_tensor_digest
 from ..pipeline.renderer import FrameCallback
-from ..pipeline.single_edit import EditResult, check_value, edit
+from ..pipeline.single_edit import EditResult, edit
 from ..storage.background_writer import BackgroundWriter
 from ..storage.files import check_file_exists, write_bytes_atomic
 from ..storage.output_lock import lock_output_directory
@@ -31,7 +33,6 @@ from .batch_log import RECORD_FILE_NAME, BatchLog, PhotoEntry
 from .batch_paths import MaskLookup, assign_output_names, check_is_not_saved_slider
 from .provenance import (
     compute_file_digest,
-    compute_tensor_digest,
     remove_directories,
     serialize_provenance,
     serialize_stop,
@@ -129,9 +130,13 @@ def make_batch_header(
     """Validate the arguments that all images share, and return their record."""
     check_value(value)
     provenance = serialize_provenance(
-        editor, editor.normalize_instruction(instruction), editor.resolve_settings(settings), inputs
+        editor.identity, editor.normalize_instruction(instruction), editor.resolve_settings(settings), inputs
     )
-    return provenance | {"value": value, "format": image_format, "references_digest": compute_tensor_digest(references)}
+    return (
+        {"format_version": 2}
+        | provenance
+        | {"value": value, "format": image_format, "references_digest": compute_tensor_digest(references)}
+    )
 
 
 @contextmanager

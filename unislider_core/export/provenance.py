@@ -8,55 +8,29 @@ from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ..config.settings import Settings
-from ..pipeline.editor import Editor
+from ..pipeline.identity import DIGEST_LENGTH, EditorIdentity
 from ..pipeline.slider import Stop
 
-FORMAT_VERSION = 2
-DIGEST_LENGTH = 24
 HUB_ID_PATTERN = re.compile(r"\w[\w.-]*/[\w.-]+")
 # The directories of an absolute POSIX, Windows or home-relative path that starts a word.
 ABSOLUTE_DIRECTORY_PATTERN = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|~)?[\\/]+(?:[^\s\\/][^\\/'"\n:]*[\\/]+)+""")
 
 
 def serialize_provenance(
-    editor: Editor, instruction: str, settings: Settings, inputs: Mapping[str, Any] | None
+    identity: EditorIdentity, instruction: str, settings: Settings, inputs: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """Return the entries that `slider.json` and `values.json` share. `settings` are resolved."""
     return {
-        "format_version": FORMAT_VERSION,
         "instruction": instruction,
-        **serialize_editor(editor),
+        **asdict(identity),
         "inputs": {name: _remove_directory(value, name == "model") for name, value in (inputs or {}).items()},
         "settings": asdict(settings),
     }
 
 
-def serialize_editor(editor: Editor) -> dict[str, Any]:
-    adapter = editor.adapter
-    adapter_tensors = [tensor for name in sorted(adapter.layers) for tensor in adapter.layers[name]] if adapter else []
-    return {
-        "model": editor.backbone.info.name,
-        "model_fingerprint": editor.backbone.info.fingerprint,
-        "axis": editor.axis.name,
-        "lora_scale": editor.lora_scale,
-        "adapter": _remove_directory(adapter.name) if adapter else None,
-        "adapter_digest": compute_tensor_digest(adapter_tensors) if adapter else None,
-    }
-
-
 def serialize_stop(stop: Stop) -> dict[str, Any]:
     return {name: getattr(stop, name) for name in ("value", "strength", "progress", "step", "blended")}
-
-
-def compute_tensor_digest(tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.detach().to("cpu", torch.float32).contiguous().numpy().data)
-    return digest.hexdigest()[:DIGEST_LENGTH]
 
 
 def compute_file_digest(paths: Iterable[Path]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from PIL import Image
 
+from ..config.model_registry import get_model_info
 from ..images.geometry import limit_size_to_area
 from ..images.io import to_image
 from ..pipeline.slider import Slider
@@ -26,14 +27,16 @@ def make_previews(slider: Slider) -> list[Image.Image]:
 def write_figures_and_page(slider: Slider, directory: Path, stops: list[dict[str, Any]]) -> None:
     """`stops` holds each stop's entry of slider.json."""
     request = slider.request
-    info = request.editor.backbone.info
+    identity = slider.identity
     previews = make_previews(slider)
     height, width = limit_size_to_area((previews[0].height, previews[0].width), STRIP_PIXELS)
     thumbnails = [preview.resize((width, height)) for preview in previews]
     labels = (f"{stop.value:.2f}" for stop in slider.stops)
-    make_image_strip(thumbnails, labels, info.note).save(directory / "strip.png", compress_level=1)
+    make_image_strip(thumbnails, labels, get_model_info(identity.model or "").note).save(
+        directory / "strip.png", compress_level=1
+    )
 
-    title = f"{info.name}, {request.editor.axis.name} axis"
+    title = f"{identity.model}, {identity.axis} axis" if identity.model else "morph"
     value_by_strength = {position: value for position, value in slider.value_by_position.items() if position >= 0}
     plot_steps([stop.step for stop in slider.stops[1:]], value_by_strength, title).save(directory / "curve.png")
 
@@ -41,6 +44,8 @@ def write_figures_and_page(slider: Slider, directory: Path, stops: list[dict[str
     paragraphs = "".join(f"<p>{escape(line)}</p>" for line in (summary, *slider.notes))
     page_stops = [stop | {"url": encode_data_url(preview)} for stop, preview in zip(stops, previews, strict=True)]
     page = render_html_page(
-        request.instruction, f'<div class="slider" id="slider"></div>{paragraphs}', {"slider": page_stops}
+        request.instruction or "UniSlider",
+        f'<div class="slider" id="slider"></div>{paragraphs}',
+        {"slider": page_stops},
     )
     (directory / PAGE_FILE_NAME).write_text(page, "utf-8")

@@ -1,6 +1,7 @@
-"""`slider.json`: its schema, its migration, and what it requires of the editor that renders more frames."""
+"""`slider.json`: its schema, and the migration of earlier format versions."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,10 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ..config.limits import MAX_FRAMES, MAX_INSTRUCTION_LENGTH
 from ..config.settings import Settings
 from ..errors import UniSliderError
+from ..pipeline.identity import EditorIdentity
 from ..placement.curve import SOURCE_POSITION
 from .batch_paths import SLIDER_RECORD_FILE_NAME
-from .provenance import FORMAT_VERSION
 
+FORMAT_VERSION = 3
 MAX_RECORD_BYTES = 5_000_000
 STATE_TENSORS_FILE = "state/tensors.safetensors"
 
@@ -32,23 +34,20 @@ class StopRecord(_Record):
 
 
 class StateRecord(_Record):
-    """With the files in `state/`, what a new render needs."""
+    """With the files in `state/`, what a new frame needs."""
 
     source_file: Literal["state/source.png", "state/source.tif"]
     source_is_tensor: bool  # float32 samples with no bit depth of their own
-    min_megapixels: Annotated[float, Field(ge=0, le=4)]
+    min_megapixels: Annotated[float | None, Field(ge=0, le=4)]
     value_by_position: Annotated[list[tuple[float, float]], Field(min_length=2)]
+    keyframe_positions: Annotated[list[float], Field(min_length=2, max_length=MAX_FRAMES)]
+    digests: dict[str, str] | None  # of the two files, by relative path; None in version 2
 
 
 class SliderRecord(_Record):
     format_version: int
     instruction: Annotated[str, Field(max_length=2 * MAX_INSTRUCTION_LENGTH)]
-    model: str
-    model_fingerprint: str | None = None
-    axis: str
-    lora_scale: float | None = None
-    adapter: str | None
-    adapter_digest: str | None = None
+    identity: EditorIdentity  # its fields are top-level keys of the file
     inputs: dict[str, Any]
     settings: Settings
     renders: int
@@ -56,39 +55,14 @@ class SliderRecord(_Record):
     stops: Annotated[list[StopRecord], Field(min_length=2, max_length=MAX_FRAMES)]
     state: StateRecord | None  # None if the slider was first saved in version 1
 
-    def check_inputs_are_stored(self) -> None:
-        missing = [name for name in ("mask", "references") if self.inputs.get(name)]
-        if missing and self.state is None:
-            raise UniSliderError(
-                f"The slider was saved in format 1, which did not store its {' and '.join(missing)}. "
-                f"{self.describe_stops()} For other values, render the slider again."
-            )
+    @property
+    def is_morph(self) -> bool:
+        return self.identity.axis == "morph"
 
-    def check_model_name(self, name: str) -> None:
-        if name != self.model:
-            raise UniSliderError(f"The slider was made with model {self.model}, got {name}: pass that model.")
-
-    def check_editor(self, actual: dict[str, Any]) -> None:
-        """Raise `UniSliderError` unless `actual`, from `serialize_editor`, is the editor that made the slider."""
-        self.check_model_name(actual["model"])
-        if self.model_fingerprint and actual["model_fingerprint"] not in (None, self.model_fingerprint):
-            raise UniSliderError(
-                f"The slider was made with other weights of {self.model}: pass the files that it was made with."
-            )
-        is_same_adapter = (
-            actual["adapter_digest"] == self.adapter_digest if self.state else actual["adapter"] == self.adapter
-        )
-        if not is_same_adapter:
-            suffix = " with other weights" if actual["adapter"] == self.adapter else ""
-            raise UniSliderError(
-                f"The slider was made with adapter {self.adapter or 'none'}, got {actual['adapter'] or 'none'}{suffix}."
-            )
-        for name in ("axis", "lora_scale"):
-            if actual[name] != getattr(self, name):
-                raise UniSliderError(f"The slider was made with {name} {getattr(self, name)}, got {actual[name]}.")
-
-    def describe_stops(self) -> str:
-        return f"Its stops are at {', '.join(f'{stop.value:.6g}' for stop in self.stops)}."
+    @property
+    def has_exact_frames(self) -> bool:
+        """A slider of version 1, also one that was saved again, has no model input to render from."""
+        return not self.is_morph and self.state is not None and self.state.min_megapixels is not None
 
 
 def read_slider_record(directory: Path) -> SliderRecord:
@@ -100,11 +74,14 @@ def read_slider_record(directory: Path) -> SliderRecord:
         raise UniSliderError(f"{path} is past the limit of {MAX_RECORD_BYTES // 10**6} MB.")
     try:
         data = json.loads(path.read_bytes())
-        if data["format_version"] not in (1, FORMAT_VERSION):
+        if data["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise UniSliderError(
                 f"format_version is {data['format_version']!r}, expected at most {FORMAT_VERSION}: update UniSlider."
             )
-        record = SliderRecord.model_validate(_migrate_version_1(data) if data["format_version"] == 1 else data)
+        if data["format_version"] < FORMAT_VERSION:
+            data = _migrate_version_1(data) if data["format_version"] == 1 else _migrate_version_2(data)
+        identity = {spec.name: data[spec.name] for spec in fields(EditorIdentity) if spec.name in data}
+        record = SliderRecord.model_validate(data | {"identity": identity})
     except ValidationError as error:
         first = error.errors()[0]
         raise UniSliderError(f"Invalid {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
@@ -112,8 +89,11 @@ def read_slider_record(directory: Path) -> SliderRecord:
         raise UniSliderError(f"Invalid {path}: {error} is missing.") from error
     except (UniSliderError, ValueError, TypeError, RecursionError) as error:
         raise UniSliderError(f"Invalid {path}: {error}") from error
-    if (record.stops[0].position, record.stops[-1].position) != (SOURCE_POSITION, 1):
-        raise UniSliderError(f"Invalid {path}: the stops must run from the source to the full edit.")
+    positions = [stop.position for stop in record.stops]
+    source_position = 0 if record.is_morph else SOURCE_POSITION
+    for sequence in (positions, record.state.keyframe_positions if record.state else positions):
+        if (sequence[0], sequence[-1]) != (source_position, 1):
+            raise UniSliderError(f"Invalid {path}: the stops must run from the source to the full edit.")
     return record
 
 
@@ -132,3 +112,9 @@ def _migrate_version_1(data: dict[str, Any]) -> dict[str, Any]:
         for index, stop in enumerate(data["stops"])
     ]
     return data | {"settings": data["settings"] | {"auto_mask": False}, "stops": stops, "state": None}
+
+
+def _migrate_version_2(data: dict[str, Any]) -> dict[str, Any]:
+    """In version 2, every stop was a keyframe."""
+    additions = {"keyframe_positions": [stop["position"] for stop in data["stops"]], "digests": None}
+    return data | {"state": data["state"] and data["state"] | additions}

@@ -1,4 +1,4 @@
-"""The `state/` subdirectory of a saved slider: the source and the tensors that a new render starts from."""
+"""The `state/` subdirectory of a saved slider: its source, keyframes and correspondences."""
 
 import math
 import shutil
@@ -12,26 +12,34 @@ from torch import Tensor
 
 from ..canvas.canvas import Canvas
 from ..config.limits import MAX_REFERENCES
+from ..correspondence.estimation import Correspondence
 from ..errors import UniSliderError
 from ..images.decoding import read_image
 from ..images.encoding import write_image
 from ..images.geometry import Size, get_image_size
 from ..images.source_image import SourceImage
-from ..pipeline.editor import Editor
-from ..pipeline.request import EditRequest
-from ..pipeline.slider import Slider, Stop
+from ..morph.path import KeyframePath
+from ..pipeline.slider import Slider
 from ..storage.safetensors_io import read_tensors, write_tensors
+from .provenance import compute_file_digest
 from .slider_record import STATE_TENSORS_FILE, SliderRecord, StateRecord, resolve_stored_file
+
+MAX_SOURCE_ERROR = 2 / 255  # between the stored source and the first keyframe, which is its rounded copy
 
 
 def write_state(slider: Slider, directory: Path, first_frame_path: Path) -> StateRecord:
     """Write `state/` under `directory`. `first_frame_path` is the finished file of the slider's first stop."""
-    canvas = slider.request.canvas
-    tensors = {
-        **{f"frames/{index}": stop.frame.clone() for index, stop in enumerate(slider.stops)},
-        **{f"shared_latents/{index}": latents for index, latents in enumerate(slider.shared_latents)},
-        **{f"references/{index}": image for index, image in enumerate(slider.request.reference_images)},
+    path = slider.path
+    canvas = path.canvas
+    sequences = {
+        "frames": [keyframe.clone() for keyframe in path.keyframes],
+        "originals": canvas.originals,
+        "shared_latents": slider.shared_latents,
+        "references": slider.request.reference_images,
     }
+    for (first, second), matches in sorted(path.correspondences.items()):
+        sequences[f"correspondences/{first}-{second}"] = [match.field for match in matches]
+    tensors = {f"{name}/{index}": value for name, values in sequences.items() for index, value in enumerate(values)}
     if canvas.edit_region is not None:
         tensors["edit_region"] = canvas.edit_region
     if canvas.mask is not None:  # full-size float32, and mostly constant
@@ -41,64 +49,79 @@ def write_state(slider: Slider, directory: Path, first_frame_path: Path) -> Stat
 
     source = canvas.source
     is_float = source.samples.is_floating_point()
-    state = StateRecord(
-        source_file="state/source.tif" if is_float else "state/source.png",
-        source_is_tensor=is_float and source.metadata.bit_depth is None,
-        min_megapixels=slider.request.editor.backbone.info.min_megapixels,
-        value_by_position=list(slider.value_by_position.items()),
-    )
+    source_file = "state/source.tif" if is_float else "state/source.png"
     if is_float:
-        write_image(directory / state.source_file, replace(source, metadata=replace(source.metadata, bit_depth=32)))
+        write_image(directory / source_file, replace(source, metadata=replace(source.metadata, bit_depth=32)))
     elif first_frame_path.suffix == ".png":
-        shutil.copyfile(first_frame_path, directory / state.source_file)
+        shutil.copyfile(first_frame_path, directory / source_file)
     else:
-        write_image(directory / state.source_file, source)
-    return state
+        write_image(directory / source_file, source)
+    return StateRecord(
+        source_file=source_file,  # type: ignore[arg-type]
+        source_is_tensor=is_float and source.metadata.bit_depth is None,
+        min_megapixels=canvas.min_megapixels,
+        value_by_position=list(slider.value_by_position.items()),
+        keyframe_positions=list(path.positions),
+        digests={name: compute_file_digest([directory / name]) for name in (source_file, STATE_TENSORS_FILE)},
+    )
 
 
-def read_state(directory: Path, record: SliderRecord, state: StateRecord, editor: Editor) -> Slider:
-    """Rebuild the slider that `write_state` saved."""
-    source = read_image(resolve_stored_file(directory, state.source_file))
+def read_state(
+    directory: Path, record: SliderRecord, state: StateRecord, device: torch.device
+) -> tuple[KeyframePath, tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """Return the path, the shared latents and the reference images that `write_state` saved."""
+    source_path, tensors_path = (
+        resolve_stored_file(directory, name) for name in (state.source_file, STATE_TENSORS_FILE)
+    )
+    # From version 3 on, the stored source has private metadata only if the user asked for it.
+    source = read_image(source_path, keep_private_metadata=record.format_version > 2)
     if state.source_is_tensor:
         source = SourceImage(source.samples)
-    path = resolve_stored_file(directory, STATE_TENSORS_FILE)
-    tensors = read_tensors(path)[0]
+    tensors = read_tensors(tensors_path)[0]
+    for name, file_path in ((state.source_file, source_path), (STATE_TENSORS_FILE, tensors_path)):
+        if state.digests and state.digests.get(name) != compute_file_digest([file_path]):
+            raise _make_changed_file_error(file_path)
 
-    def get_sequence(prefix: str) -> tuple[Tensor, ...]:
-        return tuple(tensors[key] for key in takewhile(tensors.__contains__, (f"{prefix}/{i}" for i in count())))
+    def get_sequence(name: str, shape: tuple[int | None, ...], *counts: int) -> tuple[Tensor, ...]:
+        """Return `name/0`, `name/1` and so on. Their number must be one of `counts`. In `shape`, None is any length."""
+        values = tuple(tensors[key] for key in takewhile(tensors.__contains__, (f"{name}/{i}" for i in count())))
+        if len(values) not in counts or not all(_is_valid_tensor(value, shape) for value in values):
+            raise UniSliderError(f"Invalid {tensors_path}: the shapes of its {name} do not match slider.json.")
+        return values
 
-    def check_shapes(name: str, values: tuple[Tensor, ...], expected: list[tuple[int, ...]]) -> None:
-        """`expected` has the leading dimensions of each 4-dimensional tensor."""
-        is_valid = len(values) == len(expected) and all(
-            value.ndim == 4 and value.shape[: len(shape)] == shape and value.is_floating_point() and value.numel()
-            for value, shape in zip(values, expected, strict=True)
-        )
-        if not is_valid:
-            raise UniSliderError(f"Invalid {path}: the number or shapes of its {name} do not match slider.json.")
-
-    mask = _decompress_mask(tensors["mask"], get_image_size(source.samples), path) if "mask" in tensors else None
-    device = editor.backbone.model_manager.device
-    canvas = Canvas.create(source, mask, record.settings, state.min_megapixels, device)
-    frames = get_sequence("frames")
-    shared_latents = get_sequence("shared_latents")
-    references = get_sequence("references")
-    check_shapes("frames", frames, [tuple(canvas.model_input.shape)] * len(record.stops))
-    check_shapes("shared_latents", shared_latents, [(1,)] * len(canvas.crops))
-    check_shapes("references", references, [(1, 3)] * min(len(references), MAX_REFERENCES))
-    if "edit_region" in tensors:
-        check_shapes("edit_region", (tensors["edit_region"],), [(1, 1, *get_image_size(canvas.model_input))])
-        canvas = canvas.with_edit_region(tensors["edit_region"])
-    return Slider(
-        request=EditRequest(editor, canvas, record.instruction, references, record.settings),
-        stops=tuple(
-            Stop(stop.value, stop.position, stop.progress, frame, stop.step)
-            for stop, frame in zip(record.stops, frames, strict=True)
-        ),
-        value_by_position=dict(state.value_by_position),
-        shared_latents=shared_latents,
-        render_count=record.renders,
-        notes=tuple(record.notes),
+    mask = (
+        _decompress_mask(tensors["mask"], get_image_size(source.samples), tensors_path) if "mask" in tensors else None
     )
+    canvas = Canvas.create(source, mask, record.settings, state.min_megapixels, device)
+    keyframe_count = len(state.keyframe_positions)
+    crop_count = len(canvas.crops)
+    keyframes = get_sequence("frames", (1, 3, *canvas.atlas_layout.size), keyframe_count)
+    if record.format_version == 2:  # it has no digests, and its frames are in sRGB
+        if (keyframes[0] - canvas.model_input).abs().max() > MAX_SOURCE_ERROR:
+            raise _make_changed_file_error(source_path)
+        keyframes = tuple(canvas.convert_to_native(keyframe).half() for keyframe in keyframes)
+    if "edit_region" in tensors:
+        tensors["edit_region/0"] = tensors["edit_region"]
+        canvas = canvas.with_edit_region(*get_sequence("edit_region", (1, 1, *canvas.atlas_layout.size), 1))
+    canvas = replace(canvas, originals=get_sequence("originals", (None, *canvas.size), 0, keyframe_count - 1))
+    path = KeyframePath(canvas, tuple(state.keyframe_positions), keyframes, moves_detail=record.is_morph)
+    for first, second in path.list_pairs():
+        if fields := get_sequence(f"correspondences/{first}-{second}", (1, 2, None, None), 0, crop_count):
+            path.correspondences[first, second] = tuple(Correspondence(field, is_unrelated=False) for field in fields)
+    shared_latents = get_sequence("shared_latents", (1, None, None, None), crop_count * record.has_exact_frames)
+    return path, shared_latents, get_sequence("references", (1, 3, None, None), *range(MAX_REFERENCES + 1))
+
+
+def _is_valid_tensor(tensor: Tensor, shape: tuple[int | None, ...]) -> bool:
+    if tensor.ndim != len(shape) or not tensor.numel():
+        return False
+    if tensor.is_floating_point() and not tensor.sum(dtype=torch.float32).isfinite():
+        return False
+    return all(expected in (None, actual) for expected, actual in zip(shape, tensor.shape, strict=True))
+
+
+def _make_changed_file_error(path: Path) -> UniSliderError:
+    return UniSliderError(f"{path} was changed after the slider was saved: restore it, or make the slider again.")
 
 
 def _decompress_mask(compressed: Tensor, size: Size, path: Path) -> Tensor:

@@ -104,6 +104,8 @@ def resize(image: Tensor, size: Sequence[int], mode: str = "bicubic") -> Tensor:
     """Resize `image` [B, C, H, W] with antialiasing and aligned pixel centres. An equal size returns `image` itself."""
     if get_image_size(image) == tuple(size):
         return image
+    if image.is_mps and mode == "bicubic":  # torch 2.7 has no antialiased bicubic kernel there
+        return resize(image.cpu(), size).to(image.device)
     is_downscale = image.shape[2] > size[0] or image.shape[3] > size[1]
     return F.interpolate(image, tuple(size), mode=mode, antialias=is_downscale or mode == "bicubic")
 

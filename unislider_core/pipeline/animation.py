@@ -1,23 +1,21 @@
 """Animations along a slider."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..config.choices import EasingName
-from ..config.fields import validate_value
+from ..config.fields import check_value, validate_value
 from ..config.limits import MAX_ANIMATION_FRAMES
 from ..errors import UniSliderError
 from ..images.allocation import allocate_images
 from ..images.geometry import MEGAPIXEL, Size, limit_frame_size_for_batch, limit_size_to_area
-from ..placement.curve import SOURCE_POSITION, refine_position
-from ..placement.path_length import compute_path_values
+from .exact import ExactRenderer
 from .renderer import FrameCallback
-from .single_edit import check_value
-from .slider import Slider, measure_value
+from .slider import Slider, Stop
 
 EASINGS: dict[str, Callable[[float], float]] = {
     "ease in and out": lambda t: t * t * (3 - 2 * t),
@@ -25,7 +23,6 @@ EASINGS: dict[str, Callable[[float], float]] = {
     "ease out": lambda t: t * (2 - t),
     "linear": lambda t: t,
 }
-CROSSFADE_POSITIONS = (-0.9, -0.7, -0.4, 0.0)  # measured for an animation, which spends many frames near the source
 MAX_STEP_ERROR = 0.15  # a frame that misses its value by more than this share of a step is rendered again
 FRAMES_PER_RETRY = 6
 
@@ -62,32 +59,38 @@ def make_ping_pong(values: Sequence[float]) -> list[float]:
 
 @torch.no_grad()
 def animate(
-    slider: Slider, values: Sequence[float], size: Size | None = None, callback: FrameCallback | None = None
+    slider: Slider,
+    values: Sequence[float],
+    size: Size | None = None,
+    callback: FrameCallback | None = None,
+    exact: bool = True,
 ) -> Tensor:
-    """Render a frame at each of `values`: one render for each distinct value, and a sixth more at most.
+    """Return the frame at each of `values`.
 
     Args:
-        slider: From `make_slider` or `load_slider`.
-        values: From 0 to 1, in any order: at most 1,000 distinct ones, and 2,000 in all.
+        slider: From `make_slider`, `make_morph_slider` or `load_slider`.
+        values: From -0.5 to 1.5, in any order: at most 1,000 distinct ones, and 2,000 in all.
         size: The frames' (height, width); by default the source's. They shrink if the batch would exceed 1 GB.
-        callback: Called with each render, [3, h, w].
+        callback: Called with each render, [3, h, w]; for a morph, with each frame.
+        exact: Have the slider's model, if it has one, render each distinct value between 0 and 1, and up to a sixth
+            of them again. Otherwise, and on the `morph` axis, the frames are morphs and take no render.
 
     Returns:
         float32 [N, 3 or 4, H, W] in 0..1.
 
     Raises:
-        UniSliderError: `values` is empty, too long or out of range, or the slider has no editor.
+        UniSliderError: `values` is empty, too long or out of range.
     """
     _check_values(values)
-    slider = slider.prepare_for_rendering()
-    channel_count = slider.request.canvas.channel_count
-    size = limit_frame_size_for_batch(size or slider.request.canvas.size, len(values), channel_count)
-    canvas = slider.request.canvas.prepare_batch(size)
-    batch = allocate_images(len(values), channel_count, *size)
-    for value, frame, edit_region in _render_values(slider, sorted(set(values)), callback):
-        canvas = canvas.with_edit_region(edit_region)
-        image = canvas.compose(frame) if value else canvas.source.to_srgb()
-        batch[[index for index, other in enumerate(values) if other == value]] = image
+    canvas = slider.path.canvas
+    size = limit_frame_size_for_batch(size or canvas.size, len(values), canvas.channel_count)
+    canvas = canvas.resize_to(size)
+    batch = allocate_images(len(values), canvas.channel_count, *size)
+    for stop in generate_stops(slider, sorted(set(values)), exact, callback):
+        image = stop.compose(canvas.with_edit_region(stop.path.canvas.edit_region))
+        batch[[index for index, value in enumerate(values) if value == stop.value]] = image
+        if callback and stop.path is slider.path:
+            callback(image[:3])
     return batch
 
 
@@ -97,6 +100,7 @@ def render_video_frames(
     ping_pong: bool = False,
     megapixels: float | None = None,
     callback: FrameCallback | None = None,
+    exact: bool = True,
 ) -> Tensor:
     """Return `animate`'s frames with even sides, which H.264 requires, and with at most `megapixels` each."""
     timeline = make_ping_pong(values) if ping_pong else values
@@ -104,7 +108,7 @@ def render_video_frames(
     canvas = slider.request.canvas
     size = limit_size_to_area(canvas.size, megapixels * MEGAPIXEL) if megapixels else canvas.size
     height, width = limit_frame_size_for_batch(size, len(timeline), canvas.channel_count)
-    return animate(slider, timeline, (max(2, height - height % 2), max(2, width - width % 2)), callback)
+    return animate(slider, timeline, (max(2, height - height % 2), max(2, width - width % 2)), callback, exact)
 
 
 def _check_values(values: Sequence[float]) -> None:
@@ -117,32 +121,25 @@ def _check_values(values: Sequence[float]) -> None:
         check_value(value)
 
 
-def _render_values(
-    slider: Slider, values: Sequence[float], callback: FrameCallback | None
-) -> Iterator[tuple[float, Tensor, Tensor | None]]:
-    """Yield each of the increasing `values`, its frame, and an edit region that covers the frame.
-
-    Each frame is measured, which corrects the aim at the next.
-    """
-    trajectory = slider.restore_trajectory(callback)
-    settings = slider.request.settings
-    stop_values = {stop.position: stop.value for stop in slider.stops}
-    value_by_position = dict(slider.value_by_position)
-    measure = partial(measure_value, trajectory, settings, stop_values)
-    value_by_position |= {position: measure(position) for position in CROSSFADE_POSITIONS}
-    retained_positions = {*stop_values, 0.0}
-    targets = list(values)
-    if settings.spacing == "steps":  # the stops are only nearly even, and an animation need not inherit that
-        path_values = compute_path_values(trajectory.compute_step_length, list(stop_values))
-        targets = np.interp(values, list(path_values.values()), list(stop_values.values())).tolist()
+def generate_stops(
+    slider: Slider, values: Sequence[float], exact: bool, callback: FrameCallback | None = None
+) -> Iterator[Stop]:
+    """Yield the frame at each of the increasing `values`. Only one exact frame is held at a time."""
+    rendered_values = [value for value in values if 0 < value < 1 and exact and slider.editor]
+    if not rendered_values:
+        yield from (replace(slider.get_stop(value), value=value) for value in values)
+        return
+    renderer = ExactRenderer(slider, callback)
+    targets = renderer.plan_animation(rendered_values)
     tolerances = MAX_STEP_ERROR * np.gradient([0, *targets, 1])[1:-1]
+    aims = dict(zip(rendered_values, zip(targets, tolerances, strict=True), strict=True))
     retry_budget = len(values) // FRAMES_PER_RETRY
-    for value, target, tolerance in zip(values, targets, tolerances, strict=True):
-        if value in (0, 1):
-            attempts = [1.0 if value else SOURCE_POSITION]
+    for value in values:
+        if value in aims:
+            target, tolerance = aims[value]
+            render_count = renderer.session.render_count
+            stop = renderer.render_stop(target, 2 if retry_budget > 0 else 1, tolerance)
+            retry_budget -= max(0, renderer.session.render_count - render_count - 1)
         else:
-            attempts = refine_position(value_by_position, measure, target, tolerance, 2 if retry_budget else 1)
-        retry_budget -= len(attempts) - 1
-        yield value, trajectory.get_frame(attempts[0]), trajectory.request.canvas.edit_region
-        for position in set(attempts) - retained_positions:
-            trajectory.discard(position)
+            stop = slider.get_stop(value)
+        yield replace(stop, value=value)

@@ -10,9 +10,9 @@ from ..images.allocation import allocate_images
 from ..images.geometry import limit_frame_size_for_batch
 from ..images.source_image import SourceImage
 from .editor import Editor
+from .model_slider import make_slider
 from .renderer import FrameCallback
 from .request import EditRequest
-from .slider import make_slider
 
 
 @torch.no_grad()
@@ -41,6 +41,18 @@ def render_grid(
     Raises:
         UniSliderError: As `make_slider` does, or `settings.placement` is `bisect`.
     """
+    return render_grid_with_notes(editor, source_image, instructions, settings, masks, callback)[0]
+
+
+def render_grid_with_notes(
+    editor: Editor,
+    source_image: Tensor | SourceImage,
+    instructions: tuple[str, str],
+    settings: Settings,
+    masks: tuple[Tensor | None, Tensor | None],
+    callback: FrameCallback | None,
+) -> tuple[Tensor, list[str]]:
+    """Return `render_grid`'s cells, and the notes of all its sliders."""
     if settings.placement == "bisect":
         raise UniSliderError("placement must give every cell a frame, and bisect may not: use aimed, dense or uniform.")
     across, down = instructions
@@ -50,6 +62,7 @@ def render_grid(
     size = limit_frame_size_for_batch(canvas.size, settings.frames**2, canvas.channel_count)
     row_slider = make_slider(editor, source_image, across, settings, mask=masks[0], callback=callback)
     cells = allocate_images(settings.frames, settings.frames, canvas.channel_count, *size)
+    notes = list(row_slider.notes)
     unchanged_column_count = 0
     for column, image in enumerate(row_slider.compose_frames()):
         try:
@@ -60,6 +73,7 @@ def render_grid(
                 raise
             cells[:, column] = resize_samples(image, size)
         else:
+            notes += (f"Column {column + 1}: {note}" for note in column_slider.notes if note not in row_slider.notes)
             for row, cell in enumerate(column_slider.compose_frames(size)):
                 cells[row, column] = cell
-    return cells
+    return cells, notes

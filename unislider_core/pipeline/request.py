@@ -1,15 +1,16 @@
-"""A validated edit request: the editor, the canvas, the instruction and the resolved settings."""
+"""A validated edit request: the canvas, the instruction and the resolved settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
 
 from ..axes.context import SamplingContext
+from ..backbones.base import Backbone
 from ..canvas.canvas import Canvas, preprocess_image
 from ..canvas.crop import Crop
-from ..canvas.validation import prepare_image
+from ..canvas.validation import prepare_image, prepare_source_image
 from ..config.limits import MAX_REFERENCES
 from ..config.settings import Settings
 from ..errors import UniSliderError
@@ -21,9 +22,8 @@ MAX_REFERENCE_MEGAPIXELS = 1
 
 @dataclass(frozen=True, eq=False)
 class EditRequest:
-    """Holds no tensor on the device."""
+    """Plain data: it holds no model, and no tensor on the device."""
 
-    editor: Editor
     canvas: Canvas
     instruction: str
     reference_images: tuple[Tensor, ...]  # each [1, 3, h, w]
@@ -46,15 +46,13 @@ class EditRequest:
         """
         if not isinstance(instruction, str):
             raise UniSliderError(f"instruction must be a string, got {type(instruction).__name__}.")
-        if not isinstance(settings, Settings):
-            raise UniSliderError(f"settings must be a Settings object, got {type(settings).__name__}.")
+        check_settings(settings)
         if len(references) > MAX_REFERENCES:
             raise UniSliderError(f"references holds {len(references)} images, past the limit of {MAX_REFERENCES}.")
         backbone = editor.backbone
         instruction = editor.normalize_instruction(instruction)
         settings = editor.resolve_settings(settings)
-        if not isinstance(source_image, SourceImage):
-            source_image = SourceImage.from_srgb(prepare_image(source_image, "The source image"))
+        source_image = prepare_source_image(source_image, "The source image")
         reference_megapixels = min(MAX_REFERENCE_MEGAPIXELS, settings.megapixels)
         reference_images = tuple(
             preprocess_image(prepare_image(reference, f"references[{index}]"), reference_megapixels)
@@ -63,18 +61,18 @@ class EditRequest:
         canvas = Canvas.create(
             source_image, mask, settings, backbone.info.min_megapixels, backbone.model_manager.device
         )
-        return cls(editor, canvas, instruction, reference_images, settings)
+        return cls(canvas, instruction, reference_images, settings)
 
-    def with_edit_region(self, edit_region: Tensor | None) -> Self:
-        """Return this request with its frames confined to `edit_region`, a `Canvas.edit_region`."""
-        return replace(self, canvas=self.canvas.with_edit_region(edit_region))
-
-    def prepare_sampling_context(self, crop: Crop | None = None) -> SamplingContext:
+    def prepare_sampling_context(self, backbone: Backbone, crop: Crop | None = None) -> SamplingContext:
         """Encode the instruction and the images for `crop`, by default the canvas's first."""
         crop = crop or self.canvas.crops[0]
-        backbone = self.editor.backbone
         conditioning = backbone.prepare_conditioning([crop.model_input, *self.reference_images], self.instruction)
         latent_mask = crop.working_mask.latent_mask if crop.working_mask else None
         return SamplingContext.create(
             backbone, crop.model_input, conditioning, self.settings.seed, self.settings.schedule, latent_mask
         )
+
+
+def check_settings(settings: Settings) -> None:
+    if not isinstance(settings, Settings):
+        raise UniSliderError(f"settings must be a Settings object, got {type(settings).__name__}.")

@@ -1,27 +1,30 @@
 """Single images: a source edited to one value, or one more frame of a slider."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from ..canvas.change_mask import compute_change_mask
+from ..config.fields import check_value
 from ..config.settings import Settings
-from ..errors import UniSliderError
 from ..images.source_image import SourceImage
+from ..morph.path import KeyframePath
 from ..placement.aimed import place_aimed
-from ..placement.curve import SOURCE_POSITION, ProgressCurve, refine_position
+from ..placement.curve import SOURCE_POSITION, ProgressCurve
 from ..placement.path_length import VALUE_TOLERANCE, solve_path_value
 from .editor import Editor
-from .renderer import FrameCallback, Renderer
+from .exact import ExactRenderer
+from .model_slider import render_morph_path, start_session
+from .morph_slider import collect_morph_notes, create_morph_metric, measure_morph_values
+from .renderer import FrameCallback
 from .request import EditRequest
-from .slider import Slider, Stop, measure_value
-from .trajectory import EditTrajectory
+from .session import RenderSession
+from .slider import Slider, Stop, interpolate_position
 from .warnings import collect_warnings
 
 DEFAULT_RENDER_BUDGET = 8  # the most for one value, the edit's own included
-STOP_VALUE_TOLERANCE = 1e-6  # a value this close to a stop's takes that stop, and needs no render
 PICK_RENDER_COUNT = 2  # the most for a value between stops, unless the slider measured too little to aim well
 
 
@@ -30,7 +33,7 @@ class EditResult:
     """One frame, from `edit` or `pick`.
 
     Attributes:
-        request: The editor, inputs and resolved settings.
+        request: The inputs and the resolved settings.
         stop: The frame and its measurements. A raw strength is not measured, so its value and progress are NaN.
         render_count: How many frames were rendered for it.
         notes: Warnings for the user.
@@ -43,15 +46,15 @@ class EditResult:
 
     def picture(self) -> Tensor:
         """Return the frame at the source's size, as a float32 sRGB tensor [3 or 4, H, W] in 0..1."""
-        return self.stop.compose(self.request.canvas)
+        return self.stop.compose()
 
     def image(self) -> SourceImage:
         """Return the frame with the source's size, bit depth, colour space and metadata, for `write_image`."""
-        return self.stop.compose_image(self.request.canvas)
+        return self.stop.compose_image()
 
-    def compute_change_mask(self) -> Tensor:
-        """Return a soft mask [H, W] of the pixels that visibly differ from the source."""
-        return self.request.canvas.compute_change_mask(self.stop.frame)
+    def compute_change_mask(self, picture: Tensor | None = None) -> Tensor:
+        """Return a soft mask [H, W] of the pixels that differ from the source. `picture` is `self.picture()`."""
+        return compute_change_mask(self.stop.path.canvas, self.picture() if picture is None else picture)
 
 
 @torch.no_grad()
@@ -73,9 +76,10 @@ def edit(
         editor: From `load_editor`.
         source_image: An sRGB tensor [C, H, W] in 0..1, or the result of `read_image`.
         instruction: What to change, without how much.
-        amount: The value, from 0 for the source to 1 for the full edit.
+        amount: The value: 0 is the source, and 1 the full edit. From -0.5 to 1.5 it continues past them.
         settings: By default, `Settings()`. `frames` and `placement` are unused.
-        raw: Take `amount` as the strength: one render, nothing is measured, and `auto_mask` is unused.
+        raw: Take `amount` as the strength: one render, nothing is measured, and `auto_mask` is unused. Under the
+            `auto` axis with no adapter, it is the `velocity` axis's strength.
         mask: [H, W] in 0..1. Pixels where it is 0 do not change.
         references: More images for the instruction to refer to.
         callback: Called with each render, [3, h, w].
@@ -87,63 +91,93 @@ def edit(
         UniSliderError: An input is invalid, the distance cannot be loaded, or the edit changes nothing.
     """
     check_value(amount, "amount")
-    request = EditRequest.create(editor, source_image, instruction, settings or Settings(), mask, references)
-    if amount == 0 and not raw:
-        return EditResult(request, Stop(0, SOURCE_POSITION, 0, request.canvas.model_input), 0)
+    settings = settings or Settings()
     if raw:
-        stop = Stop(torch.nan, amount, torch.nan, Renderer(request, callback)(amount).cpu())
-        return EditResult(request, stop, 1, (*collect_warnings(editor, {}), *request.canvas.collect_notes()))
-    trajectory = EditTrajectory(request, callback)
-    curve = ProgressCurve(trajectory.compute_progress)
-    budget = request.settings.budget or DEFAULT_RENDER_BUDGET
-    if request.settings.spacing == "steps":
-        position, measured_value = solve_path_value(curve, trajectory.compute_step_length, amount, budget)
-    else:
-        (position,) = place_aimed(curve, [amount], budget, editor.adapter_metadata.mean_curve, VALUE_TOLERANCE)
-        measured_value = trajectory.compute_progress(position)
-    warnings = collect_warnings(editor, {amount: measured_value}, curve.points.get(0.0))
-    return _make_result(trajectory, amount, position, warnings)
+        editor = replace(editor, axis=editor.axis.raw_axis)
+    request = EditRequest.create(editor, source_image, instruction, settings, mask, references)
+    if raw:
+        return _render_strength(editor, request, amount, callback)
+    if amount == 0:
+        keyframes = (request.canvas.native_atlas,) * 2
+        return EditResult(request, Stop(0, 0, 0, KeyframePath(request.canvas, (0, 1), keyframes, False)), 0)
+    return (_solve_morph_value if editor.axis.is_morph else _solve_rendered_value)(editor, request, amount, callback)
 
 
 @torch.no_grad()
 def pick(slider: Slider, value: float, *, exact: bool = False, callback: FrameCallback | None = None) -> EditResult:
-    """Take one frame of a slider.
+    """Take one frame of a slider. Between its stops and past its ends, that is a morph and needs no model.
 
     Args:
-        slider: From `make_slider` or `load_slider`.
-        value: From 0 for the source to 1 for the full edit.
-        exact: Render the frame at `value`, instead of taking the nearest stop.
+        slider: From `make_slider`, `make_morph_slider` or `load_slider`.
+        value: 0 is the source, and 1 the full edit. From -0.5 to 1.5 it continues past them.
+        exact: Have the slider's model render a value between stops. On the `morph` axis it has no effect.
         callback: Called with each render, [3, h, w].
 
     Returns:
         The result, whose `picture()` is the image.
 
     Raises:
-        UniSliderError: `value` is out of range, or a render is needed and the slider has no editor.
+        UniSliderError: `value` is out of range.
     """
     check_value(value)
-    nearest = slider.find_nearest_stop(value)
-    if not exact or abs(nearest.value - value) < STOP_VALUE_TOLERANCE:
-        return EditResult(slider.request, nearest, 0)
-    slider = slider.prepare_for_rendering()
-    nearest = slider.find_nearest_stop(value)
-    trajectory = slider.restore_trajectory(callback)
-    stop_values = {stop.position: stop.value for stop in slider.stops}
-    value_by_position = dict(slider.value_by_position)
-    measure = partial(measure_value, trajectory, slider.request.settings, stop_values)
-    max_attempts = max(PICK_RENDER_COUNT, DEFAULT_RENDER_BUDGET - slider.render_count)
-    attempts = refine_position(value_by_position, measure, value, VALUE_TOLERANCE / 2, max_attempts)
-    position = min(attempts[0], nearest.position, key=lambda position: abs(value_by_position[position] - value))
-    warnings = collect_warnings(slider.request.editor, {value: value_by_position[position]})
-    return _make_result(trajectory, value, position, warnings)
+    stop = slider.get_stop(value)
+    if not exact or stop in slider.stops or not 0 < value < 1 or not slider.shared_latents:
+        return EditResult(slider.request, stop, 0)
+    if not slider.editor:
+        note = f"The frame is a morph: an exact one needs the model, {slider.identity.model}."
+        return EditResult(slider.request, stop, 0, (note,))
+    renderer = ExactRenderer(slider, callback)
+    stop = renderer.render_stop(value, max(PICK_RENDER_COUNT, DEFAULT_RENDER_BUDGET - slider.render_count))
+    values = renderer.value_by_position
+    nearest = min(slider.stops, key=lambda stop: abs(stop.value - value))
+    stop = min(stop, replace(nearest, value=value), key=lambda stop: abs(values[stop.position] - value))
+    notes = (*collect_warnings(slider.editor, {value: values[stop.position]}), *stop.path.canvas.collect_notes())
+    return EditResult(slider.request, stop, renderer.session.render_count, notes)
 
 
-def _make_result(trajectory: EditTrajectory, value: float, position: float, warnings: Iterable[str]) -> EditResult:
-    stop = Stop.from_trajectory(trajectory, value, position)
-    notes = (*warnings, *trajectory.request.canvas.collect_notes())
-    return EditResult(trajectory.request, stop, trajectory.renderer.render_count, notes)
+def _render_strength(
+    editor: Editor, request: EditRequest, strength: float, callback: FrameCallback | None
+) -> EditResult:
+    if editor.axis.is_morph:
+        request = replace(request, settings=replace(request.settings, auto_mask=False))
+        path = render_morph_path(editor, request, callback)
+    else:
+        check_value(strength, "A raw strength", 0, 1)
+        path = RenderSession(editor, request, callback).make_path([strength])
+    notes = (*collect_warnings(editor, {}), *path.canvas.collect_notes())
+    return EditResult(request, Stop(torch.nan, strength, torch.nan, path), 1, notes)
 
 
-def check_value(value: float, name: str = "value") -> None:
-    if not 0 <= value <= 1:
-        raise UniSliderError(f"{name} must be in [0, 1], got {value}: 60% is 0.6.")
+def _solve_morph_value(
+    editor: Editor, request: EditRequest, value: float, callback: FrameCallback | None
+) -> EditResult:
+    path = render_morph_path(editor, request, callback)
+    position = progress = value
+    if 0 < value < 1:
+        settings = replace(request.settings, placement="aimed")
+        metric = create_morph_metric(path, settings, editor.backbone.model_manager)
+        position = interpolate_position(measure_morph_values(path, settings, metric), value)
+        progress = metric.compute_progress(position)
+    notes = (*collect_warnings(editor, {}), *collect_morph_notes(path))
+    return EditResult(request, Stop(value, position, progress, path), 1, notes)
+
+
+def _solve_rendered_value(
+    editor: Editor, request: EditRequest, value: float, callback: FrameCallback | None
+) -> EditResult:
+    session = start_session(editor, request, callback)
+    if 0 < value < 1:
+        metric = session.metric
+        curve = ProgressCurve(metric.compute_progress)
+        budget = request.settings.budget or DEFAULT_RENDER_BUDGET
+        if request.settings.spacing == "steps":
+            position, measured_value = solve_path_value(curve, metric.compute_step_length, value, budget)
+        else:
+            (position,) = place_aimed(curve, [value], budget, editor.axis.metadata.mean_curve, VALUE_TOLERANCE)
+            measured_value = metric.compute_progress(position)
+        stop = Stop(value, position, metric.compute_progress(position), session.make_path([position]))
+        warnings = collect_warnings(editor, {value: measured_value}, curve.points.get(0.0))
+    else:
+        stop = Stop(value, value + (SOURCE_POSITION if value < 0 else 0), value, session.make_path([1.0]))
+        warnings = collect_warnings(editor, {})
+    return EditResult(request, stop, session.render_count, (*warnings, *stop.path.canvas.collect_notes()))

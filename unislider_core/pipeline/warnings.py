@@ -51,7 +51,7 @@ def _describe_adapter(editor: Editor, progress_at_zero: float) -> Iterator[str]:
     if not (adapter := editor.adapter):
         return
     starts_edited = progress_at_zero > MAX_PROGRESS_AT_ZERO_STRENGTH
-    if editor.lora_scale is not None:
+    if editor.axis.lora_scale is not None:
         if starts_edited:
             yield f"At LoRA scale 0 the model already makes {progress_at_zero:.0%} of the change: raise the scale."
     elif not adapter.info.backbone:

@@ -43,11 +43,11 @@ def place_aimed(
         else:
             unreachable_values.add(value)
     matched = _match_values_to_strengths(curve, values)
-    return [matched[value] if value in matched else curve.solve_crossfade_position(value) for value in values]
+    return [matched[value] if value in matched else curve.solve_morph_position(value) for value in values]
 
 
 def _get_renderable_values(curve: ProgressCurve, values: Sequence[float]) -> list[float]:
-    """Omit the values that lie below the frame of strength 0, which are cross-faded."""
+    """Omit the values that lie below the frame of strength 0, which are morphed."""
     floor = curve.points.get(0.0, 0.0)
     return [value for value in values if value >= floor - TOLERANCE]
 

@@ -1,6 +1,6 @@
 """Progress against position, known only where it was measured.
 
-A position from 0 to 1 is a strength. Below 0 the path continues to the source, at -1, as a cross-fade with the
+A position from 0 to 1 is a strength. Below 0 the path continues to the source, at -1, as a morph with the
 frame of strength 0. Those cost no render.
 """
 
@@ -34,8 +34,8 @@ class ProgressCurve:
     def rendered_points(self) -> dict[float, float]:
         return {position: progress for position, progress in sorted(self.points.items()) if position >= 0}
 
-    def solve_crossfade_position(self, value: float) -> float:
-        """Return the cross-fade whose progress is `value`, which must lie below that of strength 0."""
+    def solve_morph_position(self, value: float) -> float:
+        """Return the morph whose progress is `value`, which must lie below that of strength 0."""
         return float(
             scipy.optimize.brentq(
                 lambda position: self.evaluate(position) ** 0.5 - value**0.5, SOURCE_POSITION, 0, xtol=5e-3

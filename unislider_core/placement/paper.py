@@ -32,7 +32,7 @@ def place_dense(curve: ProgressCurve, frame_count: int) -> list[float]:
     return [
         SOURCE_POSITION,
         *(
-            curve.solve_crossfade_position(value) if value < progress[0] else invert_curve(progress, value)
+            curve.solve_morph_position(value) if value < progress[0] else invert_curve(progress, value)
             for value in values
         ),
         1.0,

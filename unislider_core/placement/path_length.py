@@ -13,8 +13,8 @@ from .steps import PairDistanceFn, find_min_cost_path, select_min_cv_subsequence
 
 CANDIDATE_OFFSETS = np.linspace(-1, 1, 25)  # where a stop may go, in steps from its ideal value
 RENDER_COSTS = 0.002 * 2.0 ** np.arange(14)  # in squared steps; the lowest whose plan fits the budget is used
-MAX_UNSURVEYED_SHARE = 0.25  # a longer chord cuts corners, and understates that part of the path
-REFINEMENT_RENDER_COUNT = 2  # of a single value's budget, these aim at the value whatever is still unsurveyed
+MAX_CHORD_SHARE = 0.25  # a longer chord cuts corners, and understates that part of the path
+REFINEMENT_RENDER_COUNT = 2  # of a single value's budget, these aim at the value however long a chord is
 VALUE_TOLERANCE = 0.01
 MIN_STRENGTH_DIFFERENCE = 1e-6
 MIN_LENGTH = 1e-9  # keeps values strictly increasing where frames are identical
@@ -27,7 +27,7 @@ def place_equidistant(
     curve.evaluate(1.0)
     # Each spare render can halve a steep interval once more. What is still steep after that is a jump.
     jump_width = 0.5 ** min(budget - frame_count + 1, 10) / (frame_count - 1)
-    for _ in range(budget + frame_count):  # cross-fades cost no render
+    for _ in range(budget + frame_count):  # morphs cost no render
         values = _collapse_jumps(compute_path_values(compute_distance, sorted(curve.points)), frame_count, jump_width)
         targets = _plan_new_stops(values, frame_count, budget - curve.render_count)
         if curve.render_count >= budget:
@@ -48,11 +48,11 @@ def solve_path_value(
         values = compute_path_values(compute_distance, sorted(curve.points))
         nearest = min(values, key=lambda position: abs(values[position] - value))
         low, high = max(pairwise(values.values()), key=lambda interval: interval[1] - interval[0])
-        is_surveyed = high - low <= MAX_UNSURVEYED_SHARE or curve.render_count >= budget - REFINEMENT_RENDER_COUNT
-        is_solved = abs(values[nearest] - value) <= VALUE_TOLERANCE and is_surveyed
+        has_short_chords = high - low <= MAX_CHORD_SHARE or curve.render_count >= budget - REFINEMENT_RENDER_COUNT
+        is_solved = abs(values[nearest] - value) <= VALUE_TOLERANCE and has_short_chords
         if value == 1 or is_solved or (curve.render_count >= budget and value >= values.get(0.0, 0)):
             break
-        _measure_new_position(curve, values, value if is_surveyed else (low + high) / 2)
+        _measure_new_position(curve, values, value if has_short_chords else (low + high) / 2)
     return nearest, values[nearest]
 
 
@@ -91,7 +91,7 @@ def _plan_new_stops(values: Points, frame_count: int, remaining_budget: int) -> 
     """Return the values still to render in the most even chain of measured and new stops that fits the budget."""
     step = 1 / (frame_count - 1)
     measured = np.array([value for position, value in values.items() if SOURCE_POSITION < position < 1])
-    crossfade_limit = values.get(0.0, 0)
+    morph_limit = values.get(0.0, 0)
     candidates = [np.zeros(1)]
     for index in range(1, frame_count - 1):
         new = (index + CANDIDATE_OFFSETS) * step
@@ -99,11 +99,11 @@ def _plan_new_stops(values: Points, frame_count: int, remaining_budget: int) -> 
     candidates.append(np.ones(1))
     steps = [np.subtract.outer(later, earlier).T / step for earlier, later in pairwise(candidates)]
     unevenness = [np.where(lengths > 0, (lengths - 1) ** 2, np.inf) for lengths in steps]
-    needs_render = [~np.isin(layer, measured) & (layer > crossfade_limit) for layer in candidates[1:]]
+    needs_render = [~np.isin(layer, measured) & (layer > morph_limit) for layer in candidates[1:]]
     for render_cost in RENDER_COSTS:
         costs = [cost + render_cost * is_new for cost, is_new in zip(unevenness, needs_render, strict=True)]
         chain = [layer[index] for layer, index in zip(candidates, find_min_cost_path(costs), strict=True)]
         targets = [float(value) for value in chain[1:-1] if value not in measured]
-        if sum(target > crossfade_limit for target in targets) <= remaining_budget:
+        if sum(target > morph_limit for target in targets) <= remaining_budget:
             break
     return targets
