@@ -165,9 +165,8 @@ def test_http_error_is_reported_without_retry(file_server, model_manager):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-@pytest.mark.parametrize("name", ["pretrained.zip", "clip_vitb16_pretrain.pth.tar"])
-def test_full_disk_is_reported_and_next_run_completes(file_server, model_manager, tmp_path, name):
-    partial_path = tmp_path / f"dreamsim/{name}.partial"
+def test_full_disk_is_reported_and_next_run_completes(file_server, model_manager, tmp_path):
+    partial_path = tmp_path / "dreamsim/pretrained.zip.partial"
     partial_path.parent.mkdir()
     partial_path.symlink_to("/dev/full")
     with pytest.raises(UniSliderError, match=r"cannot write.*No space left on device"):

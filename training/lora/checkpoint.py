@@ -81,7 +81,7 @@ class CheckpointManager:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(states.values()))})
 
     def export_adapter(self, layers: dict[str, LoraWeights], metadata: AdapterMetadata) -> None:
-        """Write the adapter. An existing one is kept as `adapter-<its step>.safetensors`."""
+        """Write the adapter. An existing one is backed up as `adapter-<its step>.safetensors`."""
         if self.adapter_path.exists():
             backup_path = self.directory / f"adapter-{self.get_adapter_step()}.safetensors"
             write_bytes_atomic(backup_path, self.adapter_path.read_bytes())

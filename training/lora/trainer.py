@@ -145,7 +145,7 @@ class Trainer:
         except PermissionError as error:  # on Windows, another program such as a virus scanner has the file open
             if is_last_step:
                 raise
-            logger.warning("Skipped the checkpoint at step %d, and kept the previous one: %s", self.step, error)
+            logger.warning("Skipped the checkpoint at step %d; the previous one is intact: %s", self.step, error)
 
     def _run_trial_step(self) -> None:
         """Run the main loss and its backward pass on the largest image, without updating the weights."""

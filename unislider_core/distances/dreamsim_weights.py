@@ -12,7 +12,8 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import UniSliderError
 from ..model_manager import ModelManager
-from ..storage.download import download_file, extract_files
+from ..storage.download import download_file
+from ..storage.files import write_bytes_atomic
 
 ARCHIVE_URL = (
     "https://github.com/ssundaram21/dreamsim/releases/download/v0.2.0-checkpoints/dreamsim_ensemble_checkpoint.zip"
@@ -91,8 +92,9 @@ def _download_invalid_files(directory: Path, model_manager: ModelManager) -> Non
             ) as callback:
                 download_file(ARCHIVE_URL, archive_path, callback)
         try:
-            with model_manager.show_download_progress("Extracting DreamSim") as callback:
-                extract_files(archive_path, member_names, directory, callback)
+            with zipfile.ZipFile(archive_path) as archive:
+                for name in member_names:
+                    write_bytes_atomic(directory / name, archive.read(name))  # `read` verifies the CRC
         except (zipfile.BadZipFile, zlib.error, KeyError) as error:
             archive_path.unlink()
             raise UniSliderError(f"The file from {ARCHIVE_URL} is corrupt ({error}), and was deleted.") from error

@@ -29,10 +29,6 @@ class BackgroundWriter:
         while self._pending and (self._pending[0][0].done() or not self._is_within_limits()):
             self._pending.popleft()[0].result()
 
-    def has_capacity(self, size_bytes: int) -> bool:
-        """Return whether `submit` would return at once for a task that holds `size_bytes`."""
-        return self._is_within_limits(size_bytes)
-
     def wait(self) -> None:
         """Block until every submitted task has finished."""
         while self._pending:
@@ -48,6 +44,6 @@ class BackgroundWriter:
         if error is None:
             self.wait()
 
-    def _is_within_limits(self, *added_sizes: int) -> bool:
-        sizes = [*(size for future, size in self._pending if not future.done()), *added_sizes]
+    def _is_within_limits(self) -> bool:
+        sizes = [size for future, size in self._pending if not future.done()]
         return len(sizes) <= MAX_PENDING_COUNT and sum(sizes) <= self._max_pending_bytes

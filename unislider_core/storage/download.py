@@ -1,8 +1,6 @@
-"""Resumable HTTP downloads and atomic extraction, for weights that are not on the Hugging Face hub."""
+"""Resumable HTTP downloads, for weights that are not on the Hugging Face hub."""
 
-import shutil
-import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -28,7 +26,8 @@ def download_file(url: str, path: Path, callback: ProgressCallback) -> None:
     """
     import requests
 
-    partial_path = _get_partial_path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial_path = path.with_name(f"{path.name}.partial")
     partial_path.touch()
     max_size = partial_path.stat().st_size
     failed_attempt_count = 0
@@ -46,25 +45,6 @@ def download_file(url: str, path: Path, callback: ProgressCallback) -> None:
         else:
             replace_path(partial_path, path)
             return
-
-
-def extract_files(archive_path: Path, names: Sequence[str], directory: Path, callback: ProgressCallback) -> None:
-    """Extract the members `names` of a zip archive into `directory`. Each appears only once its CRC is verified."""
-    with zipfile.ZipFile(archive_path) as archive:
-        total_bytes = sum(archive.getinfo(name).file_size for name in names)
-        extracted_bytes = 0
-        for name in names:
-            callback(extracted_bytes, total_bytes)
-            path = directory / name
-            partial_path = _get_partial_path(path)
-            try:
-                with archive.open(name) as member, partial_path.open("wb") as file:
-                    shutil.copyfileobj(member, file)
-                replace_path(partial_path, path)
-            finally:
-                partial_path.unlink(missing_ok=True)
-            extracted_bytes += path.stat().st_size
-        callback(total_bytes, total_bytes)
 
 
 def _append_remaining_bytes(url: str, partial_path: Path, callback: ProgressCallback) -> None:
@@ -91,8 +71,3 @@ def _append_remaining_bytes(url: str, partial_path: Path, callback: ProgressCall
                 callback(file.tell(), total_bytes)
             if total_bytes is not None and file.tell() < total_bytes:  # urllib3 1.x does not check the length
                 raise requests.ConnectionError(f"the server closed the connection at byte {file.tell()}")
-
-
-def _get_partial_path(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f"{path.name}.partial")
