@@ -54,7 +54,7 @@ def test_full_size_model_renders_an_edit(kernels, model_directory, source_image)
 def trainer(model_directory, source_image, tmp_path, dreamsim_models_directory, monkeypatch, precision):
     monkeypatch.setenv("UNISLIDER_MODELS", str(dreamsim_models_directory))
     to_image(source_image).save(tmp_path / "cat.png")
-    (tmp_path / "cat.txt").write_text("Make it night")
+    (tmp_path / "cat.txt").write_text("Make it night\nAdd fog")  # the second needs the text encoder again
     return make_trainer(
         TrainingConfig(str(model_directory), precision, megapixels=MEGAPIXELS), tmp_path, tmp_path / "run"
     )
