@@ -5,15 +5,21 @@ BIN := $(abspath $(VENV))/bin
 LINKED := .cache/linked
 # Both runs share one cache, so that the libraries are analysed once.
 MYPY := $(BIN)/mypy --cache-dir $(CURDIR)/.mypy_cache
+# Compiling every installed module takes minutes. Python compiles the imported ones, and caches them.
+export PIP_COMPILE := 0
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench rehearse test-real
+.PHONY: demo test pytest lint bench rehearse test-real
 
 demo: $(VENV)/.installed
 	rm -rf out/demo
 	$(BIN)/unislider render photos/cat.jpg "Make it night" --model miniature --out out/demo
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+test: $(VENV)/.tools
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: $(VENV)/.tools
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

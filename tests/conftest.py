@@ -21,6 +21,14 @@ settings.load_profile("quick")
 enable_short_prompts()
 
 
+@pytest.hookimpl(tryfirst=True)  # older versions of xdist read the marks in this hook
+def pytest_collection_modifyitems(items):
+    """Give each file to one xdist worker, and all files that need ComfyUI to the same one, so that it starts once."""
+    server_paths = {item.path for item in items if "server" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("comfyui" if item.path in server_paths else item.path.stem))
+
+
 def pytest_collection_finish():
     gc.freeze()  # otherwise each full collection traverses every object of torch, diffusers and transformers
 
@@ -78,21 +86,25 @@ def server(comfyui_base_directory):
         yield running_server
 
 
-@pytest.fixture(scope="session")
-def dreamsim_models_directory(comfyui_base_directory):
-    """DreamSim's files, with their real names and shapes and random weights."""
-    from tests.support.random_dreamsim import write_dreamsim
+@pytest.fixture(scope="module")
+def dreamsim_models_directory(tmp_path_factory):
+    """A models directory with DreamSim's files: random weights for narrow ViTs, which the package now constructs."""
+    from tests.support.random_dreamsim import patch_narrow_vits, write_dreamsim
 
-    write_dreamsim(comfyui_base_directory / "models/dreamsim")
-    return comfyui_base_directory / "models"
+    models_directory = tmp_path_factory.mktemp("models")
+    with patch_narrow_vits():
+        write_dreamsim(models_directory / "dreamsim")
+        yield models_directory
 
 
 @pytest.fixture(scope="session")
 def browser():
     from playwright.sync_api import sync_playwright
 
+    # The browser can reach only the loopback address. Playwright's `route` would add a round trip to every request.
+    flags = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=find_system_chromium(), args=["--disable-gpu"])
+        yield playwright.chromium.launch(executable_path=find_system_chromium(), args=flags)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""DreamSim's real code and shapes, on random weights."""
+"""DreamSim's real code, on narrow random weights."""
 
 import shutil
 from pathlib import Path

@@ -36,11 +36,17 @@ COMPILED_GRAPHS = []
 LOAD_REQUESTS = []
 
 
+def import_support_module(name):
+    """`tests` is not on ComfyUI's sys.path."""
+    spec = importlib.util.spec_from_file_location(name, TESTS_DIRECTORY / f"support/{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def enable_short_prompts():
     """Subsample the miniature's text tokens in diffusers' transformer and in ComfyUI's, as the test process does."""
-    spec = importlib.util.spec_from_file_location("short_prompts", TESTS_DIRECTORY / "support/short_prompts.py")
-    short_prompts = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(short_prompts)
+    short_prompts = import_support_module("short_prompts")
     short_prompts.enable_short_prompts()
     forward = comfy.ldm.flux.model.Flux.forward_orig
 
@@ -272,6 +278,15 @@ def RecordLoadRequests(model):
 def GetLoadRequests(after):
     comfy.model_management.load_models_gpu = comfy.model_management.load_models_gpu.__wrapped__
     return {"ui": {"requests": list(LOAD_REQUESTS)}}
+
+
+@register_node()
+def InstallNarrowDreamSim():
+    """Write random weights for narrow ViTs to the models directory, and make the package construct such ViTs."""
+    random_dreamsim = import_support_module("random_dreamsim")
+    random_dreamsim.patch_narrow_vits().start()
+    random_dreamsim.write_dreamsim(Path(folder_paths.models_dir) / "dreamsim")
+    return {}
 
 
 @register_node(base_url="STRING", models_directory="STRING")

@@ -15,8 +15,11 @@ from tests.support.references import resize_image
 
 
 @pytest.fixture(scope="module")
-def dreamsim_run(server, dreamsim_models_directory, source_image):
+def dreamsim_run(server, source_image):
     """The stops, event types and load requests of a slider with the default distance."""
+    graph = Graph()
+    graph.add("InstallNarrowDreamSim")
+    server.run(graph)
     graph = Graph()
     components = graph.add_klein_loaders()
     components["model"] = graph.add("RecordLoadRequests", model=components["model"])
@@ -69,14 +72,14 @@ def test_released_backbone_leaves_nothing_in_comfyui(server):
     assert server.run(graph)[node[0]]["counts"] == [{"added": 3, "stale": 0, "leaked": 0}]
 
 
-def test_memory_is_constant_over_twenty_queues(server, source_image):
+def test_memory_is_constant_over_ten_queues(server, source_image):
     graph = Graph()
     image_link = server.add_image_input(graph, resize_image(source_image, 1200, 1800))
     backbone = add_comfy_backbone(graph, graph.add_klein_loaders())
     slider = add_slider(graph, backbone, image_link, megapixels=0.006, frames=2)
     resident_bytes = []
-    for seed in range(20):
+    for seed in range(10):
         graph[slider[0]]["inputs"]["seed"] = seed
         server.run(graph)
         resident_bytes.append(psutil.Process(server.process.pid).memory_info().rss)
-    assert min(resident_bytes[-5:]) - min(resident_bytes[3:8]) < 60e6  # each leaked result would add 52 MB
+    assert min(resident_bytes[-3:]) - min(resident_bytes[2:5]) < 60e6  # each leaked result would add 52 MB

@@ -18,6 +18,8 @@ PICK = "UniSliderPick"
 MAX_PREVIEW_ERROR = 1  # in 8-bit levels; the frames at 0.70 and 0.73 differ by more
 
 expect.set_options(timeout=TIMEOUT_MS)
+# For logic that does not depend on how the node is drawn.
+classic_only = pytest.mark.parametrize("workflow", [False], ids=["classic"], indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["classic", "vue"])
@@ -82,6 +84,7 @@ def get_node_bounds(frontend):
     )
 
 
+@classic_only
 @pytest.mark.parametrize(("frame_count", "values"), [(6, [0.5]), (11, [0.25, 0.75])], ids=["6 frames", "11 frames"])
 def test_value_halfway_between_stops_saves_previewed_stop(frontend, tab_name, frame_count, values):
     frontend.set_widget_value(SLIDER, "frames", frame_count)
@@ -207,6 +210,7 @@ def test_run_that_ends_in_background_tab_is_displayed(frontend, short_pick, tab_
     assert_shows_saved_image(frontend)
 
 
+@classic_only
 def test_outputs_that_arrive_before_queue_response_are_displayed(frontend, short_pick):
     def respond_after_run(route):
         response = route.fetch()
@@ -238,6 +242,7 @@ def test_saved_png_opens_without_frames_of_other_run(frontend, short_pick):
     expect(short_pick).to_contain_text("Queue to preview")
 
 
+@classic_only
 def test_frames_stored_in_workflow_are_discarded(frontend, workflow):
     stored_workflow = json.loads(json.dumps(workflow))
     (node,) = (node for node in stored_workflow["nodes"] if node["type"] == PICK)
@@ -288,6 +293,7 @@ def test_save_links_to_page_with_full_size_frames(frontend, short_pick):
     assert full_size_frame.format == "PNG"
 
 
+@classic_only
 def test_deleted_preview_files_show_placeholder(frontend, short_pick):
     frontend.page.route("**/view?*", lambda route: route.fulfill(status=404))
     try:

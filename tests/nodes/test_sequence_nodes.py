@@ -9,9 +9,9 @@ from tests.support.graphs import FAST_INPUTS, add_miniature_backbone, add_slider
 from tests.support.references import resize_image
 
 
-def add_animation(server, graph, source_image, slider_megapixels=0.012, **inputs):
+def add_animation(server, graph, source_image, **inputs):
     image = server.add_image_input(graph, source_image)
-    slider = add_slider(graph, add_miniature_backbone(graph), image, megapixels=slider_megapixels)
+    slider = add_slider(graph, add_miniature_backbone(graph), image, megapixels=0.004)
     inputs = {"frames": 2, "easing": "linear", "ping_pong": False, "megapixels": 1} | inputs
     return graph.add("UniSliderAnimate", slider=slider, **inputs)
 

@@ -12,20 +12,22 @@ from unislider_core import to_image
 
 
 def test_pick_outputs_24_megapixel_retouch_at_full_size(server, source_image):
-    large_image = resize_image(source_image, 4000, 6000)
+    large_image = resize_image(source_image, 400, 600).movedim(0, -1).repeat(1, 10, 10, 1)
+    rows, columns = slice(1000, 2000), slice(4800, None)
     mask = torch.zeros(1, 4000, 6000)
-    mask[:, 1000:2000, 4800:] = 1
+    mask[:, rows, columns] = 1
     graph = Graph()
-    image_link = server.add_image_input(graph, large_image)
+    image_link = server.add_tensor_input(graph, large_image)
     mask_link = server.add_tensor_input(graph, mask)
     slider = add_slider(graph, add_miniature_backbone(graph), image_link, mask=mask_link, frames=5)
     picked = graph.add("UniSliderPick", slider=slider, value=0.75)
     image, change_mask = server.compute_tensors(graph, picked, get_output_link(picked, 1))
-    is_changed = (image.movedim(-1, 1) != large_image).any(1)
-    assert not is_changed[mask == 0].any()
-    assert is_changed[mask == 1].float().mean() > 0.95
-    assert change_mask[mask == 0].max() == 0
-    assert change_mask[mask == 1].mean() > 0.7
+    assert (image[:, rows, columns] != large_image[:, rows, columns]).any(-1).float().mean() > 0.95
+    assert change_mask[:, rows, columns].mean() > 0.7
+    image[:, rows, columns] = large_image[:, rows, columns]
+    change_mask[:, rows, columns] = 0
+    assert torch.equal(image, large_image)
+    assert change_mask.max() == 0
     assert "within 1 GB" in " ".join(server.outputs[slider[0]]["unislider"][0]["notes"])
 
 

@@ -12,7 +12,7 @@ from tests.support.frontend import TEMPLATE_DIRECTORY
 from tests.support.graphs import ADAPTER_NAME
 from tests.support.paths import REPOSITORY_ROOT
 from tests.support.references import resize_image
-from unislider_core import read_photo, to_image
+from unislider_core import Settings, read_photo, to_image
 
 TEMPLATE_PATHS = sorted(TEMPLATE_DIRECTORY.glob("*.json"))
 RELEASED_WORKFLOW_PATHS = sorted((REPOSITORY_ROOT / "tests/data/formats/workflows-v1").glob("*.json"))
@@ -30,6 +30,7 @@ SMALL_INPUTS = {
     "frames": 2,
     "budget": 2,
 }
+MINIATURE_MEGAPIXELS = 0.012
 parametrize_templates = pytest.mark.parametrize("path", TEMPLATE_PATHS, ids=lambda path: path.stem)
 
 
@@ -126,10 +127,12 @@ def test_template_links_its_model_files(path):
 
 @pytest.fixture(scope="module")
 def miniature_frames(frontend):
-    """[11, 3, H, W], from the miniature's template with no input changed."""
+    """[11, 3, H, W], from the miniature's template with only the working size changed."""
     frontend.open_workflow(read_workflow(TEMPLATE_DIRECTORY / "UniSlider miniature.json"))
     graph = frontend.get_api_graph()
     (slider_id,) = (node_id for node_id, node in graph.items() if node["class_type"] == "UniSliderAdaptiveSlider")
+    assert graph[slider_id]["inputs"]["megapixels"] == Settings.megapixels
+    graph[slider_id]["inputs"]["megapixels"] = MINIATURE_MEGAPIXELS
     return frontend.server.compute_tensors(graph, [slider_id, 1])[0].movedim(-1, 1)
 
 
@@ -141,8 +144,7 @@ def test_miniature_template_changes_visibly_at_every_stop(miniature_frames):
 def test_miniature_template_equals_render_command(miniature_frames, tmp_path):
     source_path = tmp_path / "source.png"  # ComfyUI's JPEG decoder differs from the command's
     to_image(miniature_frames[0]).save(source_path)
-    run_module(
-        "unislider_core", "render", source_path, "Make it night", "--model", "miniature", "--out", tmp_path / "out"
-    )
+    flags = ["--model", "miniature", "--megapixels", MINIATURE_MEGAPIXELS, "--out", tmp_path / "out"]
+    run_module("unislider_core", "render", source_path, "Make it night", *flags)
     expected = torch.stack([read_photo(path) for path in sorted((tmp_path / "out/frames").iterdir())])
     assert torch.equal((255 * miniature_frames).round(), (255 * expected).round())

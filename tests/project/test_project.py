@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,19 @@ from pathspec import GitIgnoreSpec
 from tests.support.paths import REPOSITORY_ROOT
 
 PACKAGE_NAMES = ["nodes", "unislider_core", "training"]
-FAST_FLAGS = ["--model", "miniature", "--megapixels", "0.004", "--distance", "rmse"]
+FAST_FLAGS = "--model miniature --megapixels 0.004 --distance rmse"
+# One process runs all commands, so that the libraries are imported once.
+RUN_COMMANDS_SCRIPT = """
+import runpy, shlex, sys
+for sys.argv in map(shlex.split, sys.argv[1:]):
+    runpy.run_module(sys.argv[0], run_name="__main__")
+"""
 
 
-def copy_source(directory):
+@pytest.fixture(scope="module")
+def source_directory(tmp_path_factory):
+    """A copy of the source, under the name that the import contracts use."""
+    directory = tmp_path_factory.mktemp("source") / "pack"
     for name in PACKAGE_NAMES:
         shutil.copytree(REPOSITORY_ROOT / name, directory / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("__init__.py", "pyproject.toml", "README.md", "LICENSE"):
@@ -25,11 +35,11 @@ def copy_source(directory):
 
 
 @pytest.fixture(scope="module")
-def site_directory(tmp_path_factory):
+def site_directory(source_directory, tmp_path_factory):
     """The extracted wheel."""
     directory = tmp_path_factory.mktemp("wheel")
-    source = copy_source(directory / "source")
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", directory, source], check=True)
+    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", directory, source_directory]
+    subprocess.run(command, check=True)
     zipfile.ZipFile(next(directory.glob("*.whl"))).extractall(directory / "site")
     return directory / "site"
 
@@ -45,24 +55,21 @@ def test_wheel_contains_every_data_file(site_directory):
     assert [name for name in names if not (site_directory / name).is_file()] == []
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected_path"),
-    [
-        (["unislider_core", "render", "photos/cat.jpg", "Add fog", "--frames", "2"], "index.html"),
-        (
-            ["training.train", "--data", "photos", "--starter-instructions", "--steps", "1", "--held-out", "1"],
-            "adapter.safetensors",
-        ),
-    ],
-    ids=["render", "train"],
-)
-def test_wheel_runs_outside_the_checkout(site_directory, tmp_path, arguments, expected_path):
+def test_wheel_renders_and_trains_outside_the_checkout(site_directory, tmp_path):
     (tmp_path / "photos").mkdir()
     shutil.copy(REPOSITORY_ROOT / "photos/cat.jpg", tmp_path / "photos")
-    environment = os.environ | {"PYTHONPATH": str(site_directory), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", *arguments, "--out", "output", *FAST_FLAGS]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
-    assert (tmp_path / "output" / expected_path).is_file()
+    commands = [
+        "unislider_core render photos/cat.jpg 'Add fog' --frames 2 --out slider",
+        "training.train --data photos --instruction 'Add fog' --steps 1 --held-out 1 --out run",
+    ]
+    subprocess.run(
+        [sys.executable, "-c", RUN_COMMANDS_SCRIPT, *(f"{command} {FAST_FLAGS}" for command in commands)],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site_directory), "OMP_NUM_THREADS": "1"},
+        check=True,
+    )
+    assert (tmp_path / "slider/index.html").is_file()
+    assert (tmp_path / "run/adapter.safetensors").is_file()
 
 
 def test_registry_archive_omits_only_development_files():
@@ -86,14 +93,16 @@ def test_registry_archive_omits_only_development_files():
         ("unislider_core/unlisted.py", ""),
     ],
 )
-def test_each_import_contract_can_fail(tmp_path, file_name, line):
-    pack = copy_source(tmp_path / "pack")
-    (pack / file_name).write_text(f"{line}\n")
+def test_each_import_contract_can_fail(source_directory, file_name, line):
+    path = source_directory / file_name
+    path.write_text(f"{line}\n")
     command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
-    result = subprocess.run(
-        command, cwd=pack, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True, check=False
-    )
-    assert "4 kept, 1 broken" in result.stdout
+    environment = os.environ | {"PYTHONPATH": str(source_directory.parent)}
+    result = subprocess.run(command, cwd=source_directory, env=environment, capture_output=True, text=True, check=False)
+    path.unlink()
+    with suppress(FileNotFoundError):
+        shutil.copy(REPOSITORY_ROOT / file_name, path)
+    assert " kept, 1 broken" in result.stdout
 
 
 def test_importing_the_api_imports_no_model_library():

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.support.full_size import DESKTOP_GIBIBYTES, write_full_size_model
+from tests.support.random_dreamsim import write_dreamsim
 from tests.support.trainers import make_trainer
 from training.lora.config import TrainingConfig
 from unislider_core import Settings, edit, load_editor, to_image
@@ -51,8 +52,9 @@ def test_full_size_model_renders_an_edit(kernels, model_directory, source_image)
 
 
 @pytest.fixture
-def trainer(model_directory, source_image, tmp_path, dreamsim_models_directory, monkeypatch, precision):
-    monkeypatch.setenv("UNISLIDER_MODELS", str(dreamsim_models_directory))
+def trainer(model_directory, source_image, tmp_path, monkeypatch, precision):
+    write_dreamsim(tmp_path / "models/dreamsim")
+    monkeypatch.setenv("UNISLIDER_MODELS", str(tmp_path / "models"))
     to_image(source_image).save(tmp_path / "cat.png")
     (tmp_path / "cat.txt").write_text("Make it night\nAdd fog")  # the second needs the text encoder again
     return make_trainer(

@@ -8,6 +8,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from scripts.install_comfyui import COMFYUI_DIRECTORY
 from tests.support.paths import REPOSITORY_ROOT
@@ -58,6 +59,20 @@ def test_node_requirements_accept_the_oldest_host(host_requirements):
     shared_names = NODE_REQUIREMENTS.keys() & host_requirements.keys()
     assert shared_names == OLDEST_HOST_VERSIONS.keys()
     assert all(OLDEST_HOST_VERSIONS[name] in NODE_REQUIREMENTS[name].specifier for name in shared_names)
+
+
+@pytest.mark.parametrize("requirements", [NODE_REQUIREMENTS, PROJECT_REQUIREMENTS], ids=["nodes", "project"])
+def test_tested_versions_satisfy_the_requirements(requirements):
+    versions = {name: metadata.version(name) for name in requirements}
+    assert {name: version for name, version in versions.items() if version not in requirements[name].specifier} == {}
+
+
+def test_project_accepts_no_version_that_the_nodes_reject():
+    def get_lower_bound(requirement):
+        return max(Version(specifier.version) for specifier in requirement.specifier if specifier.operator == ">=")
+
+    for name, requirement in NODE_REQUIREMENTS.items():
+        assert get_lower_bound(PROJECT_REQUIREMENTS[name]) >= get_lower_bound(requirement), name
 
 
 def test_diffusers_bound_admits_a_release_that_works_with_transformers_4():

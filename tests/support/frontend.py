@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import uuid
 from contextlib import contextmanager
 
@@ -134,7 +133,6 @@ def open_frontend(browser, server):
     server.request_json("/settings", SETTINGS)
     with browser.new_context(viewport={"width": 1400, "height": 900}, reduced_motion="reduce") as context:
         context.set_default_timeout(TIMEOUT_MS)
-        context.route(re.compile(f"^(?!{re.escape(server.url)}|blob:|data:)"), lambda route: route.abort())
         context.add_init_script(PAGE_FUNCTIONS)
         frontend = Frontend(context.new_page(), server)
         frontend.page.goto(server.url)

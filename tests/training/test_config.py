@@ -1,7 +1,4 @@
-import re
 import shutil
-import subprocess
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -28,13 +25,6 @@ def test_9b_directory_gets_9b_preset(tmp_path):
     shutil.copy(REPOSITORY_ROOT / "tests/data/klein/4b/model_index.json", tmp_path)
     shutil.copytree(REPOSITORY_ROOT / "tests/data/klein/9b/transformer", tmp_path / "transformer")
     assert load_config(None, str(tmp_path)).rank == 16
-
-
-def test_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "training.train", "--help"]
-    process = subprocess.run(command, cwd=REPOSITORY_ROOT, capture_output=True, text=True, check=True)
-    assert "--instruction" in process.stdout
-    assert not re.search(r"\| +torch$", process.stderr, re.MULTILINE)
 
 
 @pytest.mark.parametrize("name", ["firered", "qwen-edit", "klein-9b"])

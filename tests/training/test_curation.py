@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -12,23 +13,42 @@ from unislider_core import to_image
 from unislider_core.config.model_registry import MODELS
 
 
-def run_curate(directory):
-    run_module("training.curate", directory / "photos", "--out", directory / "out", "--vlm", SMALL_VLM, "--tries", 1)
+@pytest.fixture(scope="module")
+def vlm():
+    """One instance for all tests. Its vision encoder, which is most of a question's cost, runs once for each image."""
+    vlm = Vlm(SMALL_VLM, torch.device("cpu"))
+    vision_model = vlm.model.model.vision_model
+    encode = vision_model.forward
+    outputs = {}
+
+    def encode_with_cache(pixel_values, **options):
+        key = pixel_values.numpy().tobytes()
+        if key not in outputs:
+            outputs[key] = encode(pixel_values, **options)
+        return outputs[key]
+
+    vision_model.forward = encode_with_cache
+    return vlm
+
+
+def run_curate(directory, vlm):
+    arguments = [directory / "photos", "--out", directory / "out", "--vlm", SMALL_VLM, "--tries", 1]
+    with patch("training.curation.run.Vlm", lambda name, _: {SMALL_VLM: vlm}[name]):
+        run_module("training.curate", *arguments)
 
 
 @pytest.fixture(scope="module")
-def result_paths(tmp_path_factory, source_image):
+def result_paths(tmp_path_factory, source_image, vlm):
     """The result file of each photo, after curating a valid and an invalid one."""
     directory = tmp_path_factory.mktemp("curation")
     (directory / "photos").mkdir()
     to_image(source_image).save(directory / "photos/cat.png")
     (directory / "photos/invalid.jpg").write_bytes(b"junk")
-    run_curate(directory)
+    run_curate(directory, vlm)
     return {json.loads(path.read_bytes())["photo"]: path for path in directory.glob("out/verdicts/*")}
 
 
-def test_yes_probability_depends_on_image(source_image):
-    vlm = Vlm(SMALL_VLM, torch.device("cpu"))
+def test_yes_probability_depends_on_image(vlm, source_image):
     question = "Is there a cat in the picture? Answer with only Yes or No."
     assert vlm.compute_yes_probability([to_image(source_image)], question) > 0.5
     assert vlm.compute_yes_probability([to_image(0 * source_image)], question) < 0.5
@@ -62,11 +82,11 @@ def test_curate_rejects_invalid_image(result_paths):
     assert "invalid.jpg" in json.loads(result_paths["invalid.jpg"].read_bytes())["rejected"]
 
 
-def test_resumed_curation_writes_labelled_pairs(result_paths):
+def test_resumed_curation_writes_labelled_pairs(result_paths, vlm):
     path = result_paths["cat.png"]
     # The small model's own instructions are rarely accepted.
     path.write_text(json.dumps(json.loads(path.read_bytes()) | {"instruction": "Add fog", "rejected": ""}))
-    run_curate(path.parents[2])
+    run_curate(path.parents[2], vlm)
     (pair,) = read_pairs(path.parents[1], MODELS["klein-4b"])
     assert pair.instruction == "Add fog"
     assert pair.row["labels"] == f"model-labelled by {SMALL_VLM}"

@@ -1,10 +1,17 @@
 import pytest
+import torch
 from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support.commands import run_module
+from tests.support.references import build_meta_transformer
 from training.lora.config import TrainingConfig
 from training.lora.estimate import estimate_peak_gigabytes, estimate_step_flops
+from training.lora.model import add_lora
+from unislider_core.backbones.fp8 import quantize_to_fp8
+from unislider_core.backbones.klein.ops import predict_velocity
 from unislider_core.config.model_registry import MODELS
+from unislider_core.model_manager import get_module_size_bytes
 
 KLEIN = MODELS["klein-4b"]
 
@@ -33,13 +40,38 @@ def test_warm_step_costs_one_of_four_passes():
     assert half_warm_flops / estimate_step_flops(TrainingConfig(steps=100), KLEIN) == pytest.approx((1 + 4) / 2 / 4)
 
 
-def test_step_flops_match_counted_forward_pass():
-    forward_flops = 26.0e12  # Klein 4B at 768 x 512, by torch's FlopCounterMode
-    assert estimate_step_flops(TrainingConfig(), KLEIN) == pytest.approx(4 * 3.3 * forward_flops, rel=0.03)
+def test_step_flops_match_counted_training_pass():
+    """Count a forward and a backward pass of Klein 4B's real shapes, with the LoRA, at 768 x 512."""
+    config = TrainingConfig(checkpointing=False)
+    transformer = build_meta_transformer("4b").requires_grad_(False)
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        add_lora(transformer, config.rank, config.targets)
+        latents = torch.empty(1, 128, 32, 48, requires_grad=True)
+        predict_velocity(transformer, torch.empty(1, 512, 7680), [latents], latents, torch.empty(())).sum().backward()
+    expected = KLEIN.num_inference_steps * counter.get_total_flops()
+    # The count is low, because the meta device's attention does not recompute its scores as a fused kernel does.
+    assert expected <= estimate_step_flops(config, KLEIN) <= 1.1 * expected
 
 
-def test_peak_memory_matches_traced_step():
-    assert estimate_peak_gigabytes(TrainingConfig(), KLEIN) == pytest.approx(14.2, rel=0.05)
+def test_checkpointing_adds_one_forward_pass():
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        latents = torch.empty(1, 128, 32, 48)
+        predict_velocity(build_meta_transformer("4b"), torch.empty(1, 512, 7680), [latents], latents, torch.empty(()))
+    plain, checkpointed = (estimate_step_flops(TrainingConfig(checkpointing=flag), KLEIN) for flag in (False, True))
+    assert checkpointed - plain == pytest.approx(KLEIN.num_inference_steps * counter.get_total_flops(), rel=0.03)
+
+
+def test_fp8_lowers_peak_memory_by_measured_weight_size():
+    transformer = build_meta_transformer("4b").bfloat16()
+    bf16_bytes = get_module_size_bytes(transformer)
+    quantize_to_fp8(transformer)
+    bf16, fp8 = (estimate_peak_gigabytes(TrainingConfig(precision=name), KLEIN) for name in ("bf16", "fp8"))
+    assert bf16 - fp8 == pytest.approx((bf16_bytes - get_module_size_bytes(transformer)) / 1e9, rel=0.03)
+
+
+def test_peak_memory_matches_benchmark():
+    traced_gigabytes = 14.2  # benchmarks/memory.py traces a whole step, which is too slow for a test
+    assert estimate_peak_gigabytes(TrainingConfig(), KLEIN) == pytest.approx(traced_gigabytes, rel=0.05)
 
 
 @pytest.mark.parametrize(("flops_per_second", "is_advised"), [(1e11, True), (1e14, False)])

@@ -42,6 +42,7 @@ def test_stored_run_resumes_with_its_own_settings(command, run_directory, flags)
     run_module(*command, *flags)
     assert read_adapter(run_directory / "adapter.safetensors").info.trained_steps == 2
     assert read_record(run_directory).items() >= record.items()
+    assert read_record(run_directory)["format_version"] == 1
 
 
 @pytest.mark.parametrize("flags", [["--rank", 4], ["--config", "rank-4"]])
@@ -64,11 +65,6 @@ def finished_command(command, run_directory):
     """The command of the stored run with one step in total, after its checkpoint was deleted."""
     (run_directory / "checkpoint.safetensors").unlink()
     return [*command, "--steps", 1]
-
-
-def test_record_has_format_version(command, run_directory):
-    run_module(*command)
-    assert read_record(run_directory)["format_version"] == 1
 
 
 def test_steps_can_be_raised_under_decay(command, run_directory):

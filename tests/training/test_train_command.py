@@ -1,9 +1,12 @@
 import errno
+import io
 import os
 import re
 import shutil
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -23,18 +26,26 @@ def command(dataset_directory, tmp_path):
     return make_train_command(dataset_directory, tmp_path / "run", "--steps", 3)
 
 
-def test_adapter_records_training_settings(command, tmp_path):
-    run_module(*command)
-    metadata = read_adapter(tmp_path / "run/adapter.safetensors").info
+@pytest.fixture(scope="module")
+def finished_run(dataset_directory, tmp_path_factory):
+    """The directory and the piped output of a run of three steps."""
+    directory = tmp_path_factory.mktemp("finished") / "run"
+    with redirect_stdout(io.StringIO()) as output:
+        run_module(*make_train_command(dataset_directory, directory, "--steps", 3, "--preview-every", 2))
+    return SimpleNamespace(directory=directory, output=output.getvalue())
+
+
+def test_adapter_records_training_settings(finished_run):
+    metadata = read_adapter(finished_run.directory / "adapter.safetensors").info
     expected = {"trained_steps": 3, "backbone": "miniature", "distance": "rmse", "megapixels": 0.004}
     assert {name: getattr(metadata, name) for name in expected} == expected
     assert metadata.mean_curve[-1] == pytest.approx(1, abs=0.01)
 
 
-def test_run_writes_previews(command, tmp_path):
-    run_module(*command)
-    assert {path.name for path in tmp_path.glob("run/previews/000003*")} == {"000003-strips.png", "000003-curves.png"}
-    assert list(tmp_path.glob("run/logs/events*"))
+def test_run_writes_previews(finished_run):
+    preview_names = {path.name for path in finished_run.directory.glob("previews/000003*")}
+    assert preview_names == {"000003-strips.png", "000003-curves.png"}
+    assert list(finished_run.directory.glob("logs/events*"))
 
 
 def test_continued_run_keeps_previous_adapters(command, tmp_path, monkeypatch):
@@ -102,9 +113,8 @@ def test_fp32_model_disables_mixed_precision(dataset_directory, tmp_path, precis
     assert trainer.accelerator.mixed_precision == expected
 
 
-def test_piped_run_prints_progress_lines(command, capsys):
-    run_module(*command, "--preview-every", 2)
-    line_starts = re.findall(r"^step \d(?:/3: loss \d| validation)", capsys.readouterr().out, re.MULTILINE)
+def test_piped_run_prints_progress_lines(finished_run):
+    line_starts = re.findall(r"^step \d(?:/3: loss \d| validation)", finished_run.output, re.MULTILINE)
     assert [start.partition(":")[0] for start in line_starts] == [
         "step 0 validation",
         "step 1/3",

@@ -1,11 +1,13 @@
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 
-from tests.support.commands import run_module
+from tests.support.commands import SOURCE_IMAGE_PATH, run_module
 from tests.support.trainers import TINY_CONFIG, make_train_command, make_trainer
+from training.lora.arguments import load_config
 from training.lora.config import TrainingConfig
 from training.lora.validation import Validator, get_step_distance_name
 from training.lora.verdict import format_verdict, get_verdict
@@ -100,7 +102,20 @@ def test_edit_below_reconstruction_error_gets_no_verdict(dataset_directory, tmp_
     assert "No verdict" in capsys.readouterr().out
 
 
-def test_shipped_adapter_is_good():
-    metadata = read_adapter(MODELS["miniature"].adapter).info
-    assert metadata.verdict == "good"
-    assert get_verdict(metadata.validation, metadata.baseline_validation, metadata.trained_steps) == "good"
+def test_shipped_adapter_is_good_on_held_out_photo(tmp_path):
+    """Validate its weights again, under a distance that it was not trained on."""
+    shutil.copy(SOURCE_IMAGE_PATH, tmp_path)
+    (tmp_path / "cat.txt").write_text("Make it night\nAdd fog")
+    adapter = read_adapter(MODELS["miniature"].adapter)
+    config = replace(load_config(None, "miniature"), megapixels=0.012, distance="rmse", held_out=1)
+    trainer = make_trainer(config, tmp_path, tmp_path / "run")
+    validator = Validator(trainer.dataset, trainer.sampler)
+
+    def measure_verdict():
+        return get_verdict(validator.validate(step=1).metrics, validator.baseline_metrics, adapter.info.trained_steps)
+
+    assert measure_verdict() == "undertrained"
+    for name, weights in trainer.lora_model.get_lora_weights().items():
+        for parameter, shipped in zip(weights, adapter.layers[name.replace(".", "_")], strict=True):
+            parameter.data.copy_(shipped)
+    assert measure_verdict() == adapter.info.verdict == "good"
