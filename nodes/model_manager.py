@@ -29,8 +29,9 @@ class ComfyModelManager(ModelManager):
         if module not in self._patchers:
             # The shallow copy shares the weights of `module` without referring to it. In a reference cycle, the patcher
             # would be freed by the garbage collector, which on Python 3.15 leaves a stale entry that crashes ComfyUI.
+            wrapper_class = type(type(module).__name__, (_ModuleWrapper,), {})  # ComfyUI logs the class's name
             self._patchers[module] = comfy.model_patcher.ModelPatcher(
-                _ModuleWrapper(copy.copy(module)), self.device, comfy.model_management.unet_offload_device()
+                wrapper_class(copy.copy(module)), self.device, comfy.model_management.unet_offload_device()
             )
         patcher = self._patchers[module]
         if patcher.loaded_size() < patcher.model_size() or patcher.current_loaded_device() != self.device:

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+from benchmarks.models import prepare_full_size_model
 from tests.support.comfy_server import Graph, start_comfyui
-from tests.support.full_size import DESKTOP_GIBIBYTES, PHOTO_CONTRAST, write_models_directory
+from tests.support.full_size import DESKTOP_GIBIBYTES, PHOTO_CONTRAST
 from tests.support.graphs import INSTRUCTION, add_comfy_backbone, add_raw_edit, add_slider
 from tests.support.references import resize_image
 
@@ -22,7 +23,7 @@ SIZE = (832, 1248)
 @pytest.fixture(scope="module")
 def base_directory(tmp_path_factory):
     directory = tmp_path_factory.mktemp("comfyui")
-    write_models_directory(directory / "models")
+    prepare_full_size_model(directory / "models")
     yield directory
     shutil.rmtree(directory / "models")
 
@@ -72,14 +73,18 @@ def test_slider_loads_each_model_once_on_a_small_gpu(base_directory, image, tran
         limit_free_gpu_memory(gpu_gibibytes - DESKTOP_GIBIBYTES),
         start_comfyui(base_directory, use_gpu=True) as server,
     ):
-        graph = Graph()
-        backbone = add_comfy_backbone(graph, graph.add_klein_loaders(transformer_file, full_size=True), None)
-        image_link = server.add_image_input(graph, image)
-        slider = add_slider(graph, backbone, image_link, frames=11, megapixels=1, distance="auto")
-        stops = server.run(graph)[slider[0]]["unislider"][0]["stops"]
-    log = (base_directory / "log.txt").read_text()
-    load_counts = Counter(re.findall(r"Requested to load (\w+)", log))
-    print(f"{transformer_file} on {gpu_gibibytes} GiB: {dict(load_counts)}")
-    assert len(stops) == 11
-    assert "Ran out of memory" not in log
-    assert max(load_counts.values()) == 1
+        log = (base_directory / "log.txt").read_text()
+        for adapter in (None, "shared-0.safetensors"):
+            graph = Graph()
+            backbone = add_comfy_backbone(graph, graph.add_klein_loaders(transformer_file, full_size=True), adapter)
+            image_link = server.add_image_input(graph, image)
+            slider = add_slider(graph, backbone, image_link, frames=11, megapixels=1, distance="auto")
+            stops = server.run(graph)[slider[0]]["unislider"][0]["stops"]
+            log_offset = len(log)
+            log = (base_directory / "log.txt").read_text()
+            load_counts = Counter(re.findall(r"Requested to load (\w+)", log[log_offset:]))
+            print(f"{transformer_file} on {gpu_gibibytes} GiB: adapter {adapter}, {dict(load_counts)}")
+            assert len(stops) == 11
+            assert "Ran out of memory" not in log
+            assert max(load_counts.values(), default=0) <= 1
+    assert "Requested to load Flux2" in log
