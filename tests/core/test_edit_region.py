@@ -1,13 +1,13 @@
-"""`detect_edit_region` and drift correction, on edits computed by code."""
+"""`detect_edit_region`, on edits computed by code."""
 
 import pytest
 import torch
 import torchvision.transforms.v2.functional as TF
 
+from tests.support.paths import REPOSITORY_ROOT
 from tests.support.references import resize_image
-from tests.support.synthetic_edits import PATCH_COLOUR, add_drift, paint_patch
-from unislider_core import UniSliderError, detect_edit_region
-from unislider_core.canvas.drift import Drift, align_image, match_colour
+from tests.support.synthetic_edits import add_drift, add_vignette, draw_wires, paint_patch
+from unislider_core import UniSliderError, detect_edit_region, read_photo
 from unislider_core.images.geometry import Box
 
 SIZE = (224, 336)
@@ -27,6 +27,20 @@ GLOBAL_EDITS = {
     "blur": lambda image: TF.gaussian_blur(image, [7, 7], [1.2, 1.2]),
     "grain": lambda image: (image + 0.03 * torch.randn(SIZE)).clamp(0, 1),
 }
+FAINT_GLOBAL_EDITS = {
+    "contrast": lambda image: TF.adjust_contrast(image, 1.1),
+    "low contrast": lambda image: TF.adjust_contrast(image, 0.9),
+    "low saturation": lambda image: TF.adjust_saturation(image, 0.85),
+    "saturation": lambda image: TF.adjust_saturation(image, 1.15),
+    "brightness": lambda image: (image + 6 / 255).clamp(0, 1),
+    "grain": lambda image: (image + 0.012 * torch.randn(SIZE)).clamp(0, 1),
+    "vignette": lambda image: add_vignette(image, 0.15),
+    "graduated filter": lambda image: image * torch.linspace(0.94, 1.06, SIZE[0])[:, None],
+}
+
+
+def read_resized_photo(name):
+    return resize_image(read_photo(REPOSITORY_ROOT / f"photos/{name}.jpg"), *SIZE)
 
 
 @pytest.fixture(scope="module")
@@ -73,21 +87,31 @@ def test_detect_edit_region_rejects_different_sizes(source):
         detect_edit_region(source, source[:, :100])
 
 
-def test_noise_on_a_flat_background_does_not_change_the_objects_colour():
-    source = torch.full((1, 3, *SIZE), 0.95)
-    frame = paint_patch(source - 0.01 + 0.01 * torch.randn_like(source), PATCH)
-    outside = torch.ones(1, 1, *SIZE)
-    PATCH.crop(outside).zero_()
-    corrected = Drift.estimate(frame, source, outside).correct(frame, source)
-    assert corrected[0, :, 90, 140].tolist() == pytest.approx((PATCH_COLOUR.flatten() + 0.01).tolist(), abs=0.01)
+@pytest.mark.parametrize("photo_name", ["cat", "life", "rocket"])
+def test_faint_global_change_makes_a_local_edit_global(photo_name):
+    source = read_resized_photo(photo_name)
+    edit = paint_patch(source, PATCH)
+    assert detect_edit_region(source, edit) is not None
+    local_names = [name for name, fn in FAINT_GLOBAL_EDITS.items() if detect_edit_region(source, fn(edit)) is not None]
+    assert local_names == []
 
 
-@pytest.mark.parametrize("amount", [1, 2, 3])
-def test_matching_removes_drift_around_an_edit(source, amount):
-    source = source[None]
-    expected = paint_patch(source, PATCH)
-    offset = amount * torch.tensor([0.015, 0, 0.01])[:, None, None]
-    frame = expected.roll((amount, -amount), (2, 3)) * (1 - 0.02 * amount) + offset
-    editable_mask = torch.ones_like(source[:, :1])
-    actual = match_colour(align_image(frame, source, editable_mask), source, editable_mask)
-    assert (actual - expected)[..., 8:-8, 8:-8].abs().mean() < 0.003
+def test_contrast_drift_of_a_real_model_is_local(source):
+    assert detect_edit_region(source, TF.adjust_contrast(paint_patch(source, PATCH), 1.05)) is not None
+
+
+def test_region_covers_a_separate_faint_change(source):
+    faint_patch = Box(160, 250, 200, 300)
+    edit = paint_patch(source, PATCH)
+    faint_patch.crop(edit).sub_(10 / 255).clamp_(0, 1)
+    assert faint_patch.crop(detect_edit_region(source, edit)).mean() > 0.95
+
+
+@pytest.mark.parametrize("level", [0.05, 0.9])
+def test_region_covers_removed_wires(level):
+    background = read_photo(REPOSITORY_ROOT / "photos/life.jpg")
+    source = resize_image(draw_wires(background, level), 400, 600)
+    without_wires = resize_image(background, 400, 600)
+    wires = (source - without_wires).abs()
+    region = detect_edit_region(source, paint_patch(without_wires, Box(150, 250, 200, 320)))
+    assert (wires * region).sum() > 0.95 * wires.sum()
