@@ -41,20 +41,23 @@ def change_tone(image):
 def make_moving_pair(photo, seed, max_motion=0.06):
     """Move `photo` by a random smooth field, whose largest motion is `max_motion` of the width, and change its tone.
 
-    The motion falls to 0 at the border, so that both images show all of the middle frame.
+    The motion falls to 0 at the border, so that nothing enters or leaves the frame.
     """
     height, width = photo.shape[-2:]
     knots = torch.randn(1, 2, 4, 4, generator=torch.Generator().manual_seed(seed))
     window = (1 - make_identity_grid(photo) ** 2).prod(1, keepdim=True)
-    field = F.interpolate(knots, (height, width), mode="bicubic", align_corners=True) * window
-    field *= max_motion / field.norm(dim=1).max() * torch.tensor([1, width / height]).view(1, 2, 1, 1)
-    images = []
-    for displacement in (-field, field):
-        inverse = -displacement
-        for _ in range(12):
-            inverse = -warp_image(displacement, inverse, "bilinear")
-        images.append(warp_image(photo, inverse).clamp(0, 1))
-    return KnownPair(images[0], change_tone(images[1]), torch.lerp(photo, change_tone(photo), 0.5))
+    motion = F.interpolate(knots, (height, width), mode="bicubic", align_corners=True) * window
+    motion *= 2 * max_motion / motion.norm(dim=1).max() * torch.tensor([1, width / height]).view(1, 2, 1, 1)
+    halfway = move_image(photo, motion / 2)
+    return KnownPair(photo, change_tone(move_image(photo, motion)), torch.lerp(halfway, change_tone(halfway), 0.5))
+
+
+def move_image(image, motion):
+    """Move each pixel p of `image` to p + `motion`(p)."""
+    offset = -motion
+    for _ in range(12):
+        offset = -warp_image(motion, offset, "bilinear")
+    return warp_image(image, offset).clamp(0, 1)
 
 
 def make_relit_pair(photo, seed):

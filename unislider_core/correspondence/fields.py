@@ -37,14 +37,14 @@ def resize_bilinear(tensor: Tensor, size: Size | torch.Size) -> Tensor:
     return F.interpolate(tensor, size, mode="bilinear", antialias=size[-1] < tensor.shape[-1])
 
 
-def blur_gaussian(tensor: Tensor, sigma: float) -> Tensor:
-    """Blur by `sigma` cells, repeating the border. Unlike torchvision's, it accepts a tensor smaller than its kernel."""
-    radius = int(2.5 * sigma + 0.5)
-    kernel = (-0.5 * (torch.arange(-radius, radius + 1, device=tensor.device) / sigma) ** 2).softmax(0)
-    channel_count = tensor.shape[1]
-    kernel = kernel.repeat(channel_count, 1, 1, 1)
-    padded = F.pad(tensor, [radius] * 4, mode="replicate")
-    return F.conv2d(F.conv2d(padded, kernel, groups=channel_count), kernel.mT, groups=channel_count)
+def blur_box(tensor: Tensor, radius: int) -> Tensor:
+    return F.avg_pool2d(tensor, 2 * radius + 1, 1, radius, count_include_pad=False)
+
+
+def blur_by_resizing(tensor: Tensor, factor: int) -> Tensor:
+    """Remove the detail below `factor` pixels. On a CPU it is many times faster than a convolution."""
+    size = tensor.shape[-2:]
+    return resize_bilinear(resize_bilinear(tensor, (-(-size[0] // factor), -(-size[1] // factor))), size)
 
 
 def apply_smoothstep(tensor: Tensor, low: float, high: float) -> Tensor:

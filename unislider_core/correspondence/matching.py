@@ -13,19 +13,25 @@ from ..model_manager import ModelManager
 from .fields import apply_smoothstep, compute_grid_size, get_cell_size, make_grid, resize_bilinear
 
 PATCH_PIXELS = 14
-MAX_PATCH_GRID_SIDE = 28
-MIN_PATCH_GRID_SIDE = 10
-DISTANCE_PENALTY = 0.1
+MIN_GRID_SIDE = 14  # in patches
+MAX_GRID_SIDE = 28
+NEIGHBOUR_RADIUS = 1.5  # in patches
+RIVAL_RADIUS = 2.5
+COHERENCE_RADIUS = 3.2
+DISTANCE_PENALTY = 0.2  # similarity, for a motion across the whole image
 TEMPERATURE = 0.04
 
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """first(point - displacement) matches second(point + displacement). All are on the CPU."""
+    """One match for each patch, on the CPU: first(point - displacement) matches second(point + displacement)."""
 
-    points: Tensor  # [N, 2]
+    features: Tensor  # [2, C, rows, columns]
+    points: Tensor  # [N, 2], in `grid_sample` units
     displacements: Tensor  # [N, 2]
-    confidences: Tensor  # [N]
+    confidences: Tensor  # [N] in 0..1; 0 unless the match is mutual and unambiguous
+    gains: Tensor  # [N], the similarity that would be lost if the patch did not move
+    similarities: Tensor  # [N]
 
 
 class PatchMatcher:
@@ -33,34 +39,42 @@ class PatchMatcher:
         self._encoder = encoder
 
     def embed_patches(self, images: Tensor) -> Tensor:
-        """Return unit features [B, C, rows, columns]."""
-        side = min(max(images[0, 0].numel() ** 0.5 / 8, MIN_PATCH_GRID_SIDE), MAX_PATCH_GRID_SIDE)
+        """Return the unit features [B, C, rows, columns] of `images`. Small images get fewer patches."""
+        side = min(max(images[0, 0].numel() ** 0.5 / 8, MIN_GRID_SIDE), MAX_GRID_SIDE)
         rows, columns = compute_grid_size(images, side)
         pixels = resize_bilinear(images, (rows * PATCH_PIXELS, columns * PATCH_PIXELS))
-        tokens = self._encoder.encode((pixels - 0.45) / 0.225)[:, 1:]
+        tokens = self._encoder.encode((pixels - 0.45) / 0.225)[:, 1:]  # ImageNet's mean and deviation
         return F.normalize(tokens, dim=-1).mT.unflatten(2, (rows, columns))
 
     def find_matches(self, images: Tensor) -> Matches:
+        """Match each patch of `images[0]` to `images[1]`, with subpatch precision."""
         features = self.embed_patches(images)
         points = make_grid(features).flatten(2)[0].T
         cells = points / get_cell_size(features).flatten()
         distances = torch.cdist(cells, cells)
-        first, second = features.flatten(2)
-        similarity = first.T @ second
-        score = similarity - DISTANCE_PENALTY * 2 * distances / len(points) ** 0.5
-        best_scores, forward = score.max(1)
-        backward = score.argmax(0)
-        indices = torch.arange(len(points), device=points.device)
-        is_mutual = distances[indices, backward[forward]] < 1.5
-        is_near = distances < 1.5
-        ends = (similarity / TEMPERATURE).where(is_near[forward], -torch.inf).softmax(1) @ points
-        starts = (similarity.T[forward] / TEMPERATURE).where(is_near, -torch.inf).softmax(1) @ points
-        confidences = is_mutual * apply_smoothstep(similarity[indices, forward], 0.35, 0.7)
-        return Matches(((ends + starts) / 2).cpu(), ((ends - starts) / 2).cpu(), confidences.cpu())
+        similarity = features[0].flatten(1).T @ features[1].flatten(1)
+        score = similarity - DISTANCE_PENALTY * distances / len(points) ** 0.5
+        partners = score.argmax(1)
+        is_mutual = distances.gather(1, score.argmax(0)[partners, None])[:, 0] < NEIGHBOUR_RADIUS
+        # Row i compares the partner of patch i with all of the first image, and patch i with all of the second.
+        candidates = torch.stack([similarity.T[partners], similarity])
+        radii = torch.stack([distances, distances[partners]])
+        starts, ends = (candidates / TEMPERATURE).where(radii < NEIGHBOUR_RADIUS, -torch.inf).softmax(2) @ points
+        best = similarity.gather(1, partners[:, None])[:, 0]
+        rival = candidates.where(radii > RIVAL_RADIUS, -1).amax((0, 2))
+        confidences = is_mutual * apply_smoothstep((best - rival) / (1.02 - rival), 0.08, 0.3)  # Lowe's ratio test
+        # A match also needs neighbours that move like it.
+        motions = (ends - starts) / get_cell_size(features).flatten()
+        is_coherent = (distances < COHERENCE_RADIUS) & (torch.cdist(motions, motions) < 0.5 + 0.5 * distances)
+        confidences *= apply_smoothstep(is_coherent.float() @ confidences - confidences, 0.5, 3)
+        gains = (best - similarity.where(distances < NEIGHBOUR_RADIUS, -1).amax(1)).relu()
+        tensors = (features, (ends + starts) / 2, (ends - starts) / 2, confidences, gains, best)
+        return Matches(*(tensor.cpu() for tensor in tensors))
 
 
 @lru_cache(maxsize=2)
 def load_patch_matcher(model_manager: ModelManager) -> PatchMatcher:
+    """Load the matcher, which shares its weights with the dinov2 distance."""
     try:
         return PatchMatcher(load_dinov2(model_manager))
     except UniSliderError as error:

@@ -1,4 +1,4 @@
-"""One reweighted least-squares solve for a smooth field. It is direct, and runs on the CPU in milliseconds."""
+"""One reweighted least-squares step towards a smooth field. A banded Cholesky solve on the CPU takes milliseconds."""
 
 from functools import lru_cache
 
@@ -7,65 +7,72 @@ import torch
 from scipy import linalg, sparse
 from torch import Tensor
 
-BENDING = 1.0
-BENDING_SCALE = 0.05
-STRETCH = 0.02
-STRETCH_SCALE = 0.05
-FOLD = 10.0
-MIN_AREA = 0.2
+from .fields import get_cell_size
+
+BENDING_WEIGHT = 1.0
+RIGID_BENDING_WEIGHT = 2.0
+STRETCH_WEIGHT = 0.02
+DERIVATIVE_SCALE = 0.05  # a penalty is quadratic below this, and grows slowly above it, so motion can end at an outline
+FOLDING_WEIGHT = 5.0
+MAX_STRAIN = 0.85  # at 1, one of the two images collapses to a line
+DAMPING = 0.01
 
 
-def solve_field(field: Tensor, terms: Tensor, stiffness: float = 1) -> Tensor:
-    """Return the next `field` [1, 2, H, W], in cells.
+def solve_field(field: Tensor, terms: Tensor, rigidity: Tensor) -> Tensor:
+    """Return the next `field` [1, 2, H, W], under the data `terms` and penalties on bending, stretching and folding.
 
-    `terms` [1, 5, H, W] holds each cell's Hessian (xx, xy, yy) and gradient (x, y) of the data cost at `field`.
+    `rigidity` [1, 1, H, W] in 0..1 says where the field must stay nearly affine.
     """
     height, width = field.shape[-2:]
     if width > height:  # the bandwidth is proportional to the length of a row
-        return solve_field(field.mT.flip(1), terms.mT[:, [2, 1, 0, 4, 3]], stiffness).mT.flip(1)
-    values = field[0].flatten(1).T.double().numpy()
-    hessian_xx, hessian_xy, hessian_yy, *gradient = terms[0].flatten(1).double().numpy()
-    slopes, curvatures = _make_difference_operators(height, width)
-    bending = BENDING * _compute_l1_weights(curvatures @ values, BENDING_SCALE)
-    stretch = STRETCH * _compute_l1_weights(slopes @ values, STRETCH_SCALE)
-    smoothness = stiffness * (curvatures.T @ (curvatures * bending[:, None]) + slopes.T @ (slopes * stretch[:, None]))
-    fold_matrix, fold_gradient = _linearize_folding(values, slopes)
-    matrix = sparse.kron(smoothness, sparse.eye_array(2), "csr") + fold_matrix
-    bands = np.zeros((4 * width + 1, values.size), order="F")  # x and y interleaved
-    lower = sparse.tril(matrix, format="coo")
-    bands[lower.row - lower.col, lower.col] = lower.data
-    bands[0] += np.stack([hessian_xx, hessian_yy], 1).ravel() + 1e-6
-    bands[1, ::2] += hessian_xy
-    residual = (np.stack(gradient, 1) + smoothness @ values).ravel() + fold_gradient
-    step = linalg.solveh_banded(bands, residual, lower=True, overwrite_ab=True, check_finite=False)
-    return field - torch.from_numpy(step).float().view(height, width, 2).permute(2, 0, 1)
+        return solve_field(field.mT.flip(1), terms.mT[:, [2, 1, 0, 4, 3]], rigidity.mT).mT.flip(1)
+    cell_size = get_cell_size(field)
+    differences, diagonals = _make_operators(height, width)
+    weights, forces = _linearize_penalties(
+        differences @ (field / cell_size)[0].flatten(1).T.numpy(),
+        abs(differences) @ rigidity.flatten().numpy() / 4,  # the mean over a second difference's cells
+        (height - 1) * (width - 1),
+    )
+    cell_terms = terms[0].flatten(1).T.numpy()
+    bands = np.zeros((height * width, 2, 4 * width + 1))  # the lower bands, with x and y interleaved
+    for offset, diagonal in diagonals.items():
+        bands[: diagonal.shape[0], :, 2 * offset] = (diagonal @ weights)[:, None]
+    bands[:, :, 0] += cell_terms[:, [0, 2]] + DAMPING
+    bands[:, 0, 1] = cell_terms[:, 1]
+    gradient = (cell_terms[:, 3:] + differences.T @ forces).ravel()
+    step = linalg.solveh_banded(bands.reshape(len(gradient), -1).T, gradient, lower=True, overwrite_ab=True)
+    return field - cell_size * torch.from_numpy(step).float().view(height, width, 2).permute(2, 0, 1)
 
 
-def _compute_l1_weights(residuals: np.ndarray, scale: float) -> np.ndarray:
-    return (1 + np.square(residuals / scale).sum(1)) ** -0.5
+def _linearize_penalties(derivatives: np.ndarray, rigidity: np.ndarray, quad_count: int) -> tuple[np.ndarray, ...]:
+    """Return the weight [N] and gradient [N, 2] of the penalty on each of the `derivatives` [N, 2].
+
+    The first 2 `quad_count` of them are the slopes along x and then y, and the rest are curvatures.
+    """
+    discounts = 1 / (1 + np.square(derivatives / DERIVATIVE_SCALE).sum(1))
+    is_slope = np.arange(len(derivatives)) < 2 * quad_count
+    bending = BENDING_WEIGHT * np.sqrt(discounts) + RIGID_BENDING_WEIGHT * rigidity
+    weights = np.where(is_slope, STRETCH_WEIGHT * discounts, bending)
+    forces = weights[:, None] * derivatives
+    # Pull each Jacobian towards the nearest one whose singular values are within MAX_STRAIN.
+    rows = np.arange(quad_count)[:, None] + [0, quad_count]
+    rows = rows[np.linalg.norm(derivatives[rows], axis=(1, 2)) > MAX_STRAIN]
+    left, strains, right = np.linalg.svd(derivatives[rows])
+    weights[rows] += FOLDING_WEIGHT * (strains[:, :1] > MAX_STRAIN)
+    forces[rows] += FOLDING_WEIGHT * (left * (strains[:, None] - MAX_STRAIN).clip(0)) @ right
+    return weights, forces
 
 
-def _linearize_folding(values: np.ndarray, slopes: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
-    """Penalize the compression of either image beyond `MAX_STRAIN`, along the principal directions of the strain."""
-    jacobians = (slopes @ values).reshape(2, -1, 2).transpose(1, 0, 2)  # [cell, derivative, component]
-    strains, directions = np.linalg.eigh((jacobians + jacobians.mT) / 2)
-    excess = strains - strains.clip(MIN_AREA - 1, 1 - MIN_AREA)
-    cells, axes = excess.nonzero()
-    x, y = directions[cells, :, axes].T[..., None]
-    along = slopes[cells] * x + slopes[cells + len(strains)] * y
-    operator = sparse.kron(along * x, [[1, 0]], "csr") + sparse.kron(along * y, [[0, 1]], "csr")
-    return FOLD * operator.T @ operator, FOLD * operator.T @ excess[cells, axes]
+@lru_cache(maxsize=16)
+def _make_operators(height: int, width: int) -> tuple[sparse.csc_array, dict[int, sparse.csr_array]]:
+    """Return D, the differences (x, y, xx, yy, xy) of a grid, and by offset the map from w to a diagonal of DᵀwD."""
 
+    def make_difference(y_order: int, x_order: int, margin: int = 0) -> sparse.csr_array:
+        along_y = np.diff(np.eye(height), y_order, axis=0)[: height - margin]
+        along_x = np.diff(np.eye(width), x_order, axis=0)[: width - margin]
+        return sparse.kron(sparse.csr_array(along_y), sparse.csr_array(along_x), "csr")
 
-@lru_cache(maxsize=8)
-def _make_difference_operators(height: int, width: int) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Return the stacked first differences (x, y) and second differences (xx, yy, xy) of a row-major grid."""
-
-    def make_operator(y_order: int, x_order: int) -> sparse.csr_array:
-        factors = (np.diff(np.eye(count), order, axis=0) for count, order in ((height, y_order), (width, x_order)))
-        return sparse.kron(*map(sparse.csr_array, factors), "csr")
-
-    cells = np.arange(height * width).reshape(height, width)
-    slopes = [make_operator(0, 1)[: (height - 1) * (width - 1)], make_operator(1, 0)[cells[:-1, :-1].ravel()]]
-    curvatures = [make_operator(0, 2), make_operator(2, 0), 2**0.5 * make_operator(1, 1)]
-    return sparse.vstack(slopes, "csr"), sparse.vstack(curvatures, "csr")
+    slopes = [make_difference(0, 1, margin=1), make_difference(1, 0, margin=1)]
+    differences = sparse.vstack([*slopes, make_difference(0, 2), make_difference(2, 0), make_difference(1, 1)], "csc")
+    offsets = (0, 1, 2, width - 1, width, width + 1, 2 * width)
+    return differences, {k: (differences[:, : height * width - k] * differences[:, k:]).T for k in offsets}
