@@ -40,13 +40,14 @@ REDACTIONS = {
     **{f"pixelate {side}": partial(pixelate, block_side=side) for side in (6, 8, 12, 32)},
     **{f"blur {sigma}": partial(blur, sigma=sigma) for sigma in (4, 7, 14)},
     "fill": lambda image: torch.full_like(image, 0.9),
+    "black bar": torch.zeros_like,
 }
 TONE_CHANGES = {  # each with the largest error, relative to that without detail
     "night": (lambda image: scale_channels(image**2.2, 0.25, 0.3, 0.5), 0.35),
     "sepia": (lambda image: scale_channels(TF.rgb_to_grayscale(image, 3), 1.15, 0.95, 0.7), 0.1),
     "black and white": (lambda image: TF.rgb_to_grayscale(image, 3), 0.1),
     "fog": (lambda image: 0.3 * image + 0.6, 0.1),
-    "contrast": (lambda image: TF.adjust_contrast(image, 1.4), 0.25),
+    "contrast": (lambda image: TF.adjust_contrast(image, 1.4), 0.15),
 }
 
 
@@ -164,9 +165,10 @@ def test_detail_follows_a_change_of_tone(name):
 @pytest.mark.parametrize("name", TONE_CHANGES)
 def test_detail_follows_a_change_of_tone_after_the_vae(editor, name):
     edit_fn, _ = TONE_CHANGES[name]
-    source = read_texture("aitzgorri")
+    # "life" clips under contrast. It is too grey for black and white to show above the miniature VAE's error.
+    source = read_texture("aitzgorri" if name == "black and white" else "life")
     result = render_edit(editor, source, edit_fn)
-    assert measure_share(extract_detail(result), extract_detail(edit_fn(source))) > 0.8
+    assert measure_share(extract_detail(result), extract_detail(edit_fn(source))) > (0.75 if name == "night" else 0.9)
 
 
 @pytest.mark.parametrize(("shift", "misalignment"), [(0.5, 0), (0.5, 0.25), (0.25, 0.25)])

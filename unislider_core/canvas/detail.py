@@ -31,7 +31,8 @@ LOSS_RANGE = (1, 1.5)  # in units of the tolerance
 LOSS_TOLERANCE_FACTOR = 4
 LOSS_TOLERANCE_BOUNDS = (0.025, 0.42)
 MIN_UNEXPLAINED_SHARE = 1e-3
-CLIPPING_RANGE = (0, 0.04)  # a tone curve distorts structure this close to black or white, so the tolerance rises
+CLIPPING_RANGE = (0, 0.04)  # a tone curve distorts structure this close to black or white
+CLIPPING_TOLERANCE_FACTOR = 3  # added to the tolerance, per share of newly clipped pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,7 @@ class DetailRestorer:
             grey_gradients=grey_terms[1:],
             band_energy_ratio=fine_energy / _compute_covariance(coarse_band, coarse_band),
             confidence=fine_energy**2 / (fine_energy**2 + TEXTURE_VARIANCE**2),
-            clipping=_measure_clipping(half_base),
+            clipping=_measure_clipping(base),
             weights=weights,
             weighted_chroma=weights * chroma,
             chroma_energy=(weights * chroma**2).mean(),
@@ -121,7 +122,7 @@ class DetailRestorer:
         fine_band = _split_into_blocks(_compute_band(frame))
         transfer = self.colour_regression.fit(coarse_band, self._estimate_prior(half_frame))
         expected_band = add_detail_(torch.zeros_like(fine_band), transfer[:, None], self._align_fine_band(fine_band))
-        return transfer.mul_(self._estimate_retention(half_frame, fine_band, coarse_band, expected_band)[0])
+        return transfer.mul_(self._estimate_retention(frame, fine_band, coarse_band, expected_band)[0])
 
     def _estimate_prior(self, half_frame: Tensor) -> Tensor:
         """The transfer where `base` has no texture: it scales chroma as the frame does, so grey stays grey."""
@@ -137,7 +138,7 @@ class DetailRestorer:
         return self.fine_band + (self.grey_gradients[0] * shift[0]).addcmul_(self.grey_gradients[1], shift[1])
 
     def _estimate_retention(
-        self, half_frame: Tensor, fine_band: Tensor, coarse_band: Tensor, expected_band: Tensor
+        self, frame: Tensor, fine_band: Tensor, coarse_band: Tensor, expected_band: Tensor
     ) -> Tensor:
         """Return [1, 1, h / 2, w / 2]: 1 where the frame, whose bands these are, kept the structure of `base`.
 
@@ -157,7 +158,7 @@ class DetailRestorer:
         decorrelation, blur, _ = narrow_means.split(1, dim=1)
         window_retention = _erode(_map_range(decorrelation, DECORRELATION_RANGE) * _map_range(blur, BLUR_RANGE))
         tolerance = LOSS_TOLERANCE_FACTOR * MIN_UNEXPLAINED_SHARE * wide_means[:, 2:].exp()
-        new_clipping = (_measure_clipping(half_frame) - self.clipping).clamp_min_(0)
+        new_clipping = CLIPPING_TOLERANCE_FACTOR * (_measure_clipping(frame) - self.clipping).clamp_min_(0)
         tolerance = (resize(tolerance, size, "bilinear") + new_clipping).clamp_(*LOSS_TOLERANCE_BOUNDS)
         loss = self.confidence * torch.minimum(unexplained_share, 1 - covariance / expected_energy)
         return resize(window_retention, size, "bilinear") * _erode(_map_range(loss / tolerance, LOSS_RANGE))
@@ -222,9 +223,9 @@ def _average_in_windows(values: Tensor, weights: Tensor) -> list[Tensor]:
 
 
 def _measure_clipping(image: Tensor) -> Tensor:
-    """Return [1, 1, h, w]: 1 next to a pixel of `image` that has a channel at 0 or 1."""
-    headroom = 0.5 - (image - 0.5).abs_().amax(1, keepdim=True)
-    return _map_range(_erode(headroom), CLIPPING_RANGE)
+    """Return [1, 1, h / 2, w / 2]: the share of pixels around each block that have a channel at 0 or 1."""
+    headroom = torch.minimum(image.amin(1, keepdim=True), 1 - image.amax(1, keepdim=True))
+    return box_blur(_halve_image(_map_range(headroom, CLIPPING_RANGE)))
 
 
 def _map_range(values: Tensor, value_range: tuple[float, float]) -> Tensor:
