@@ -172,7 +172,10 @@ def add_detail_(frame: Tensor, transfer: Tensor, detail: Tensor) -> Tensor:
 
 
 def _compute_band(image: Tensor) -> Tensor:
-    return image - box_blur(image)
+    band = image.clone()
+    for channel in band.split(1, dim=1):  # smaller temporaries make this faster on a CPU
+        channel.sub_(box_blur(channel))
+    return band
 
 
 def _halve_image(image: Tensor) -> Tensor:
