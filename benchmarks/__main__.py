@@ -3,21 +3,22 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 import tyro
 
-from benchmarks import api, comfyui, commands, flops, large_images, memory, models, scaling, train_step
+from benchmarks import api, comfyui, commands, flops, large_images, memory, models, morph, scaling, train_step
 from benchmarks.timing import HAS_CUDA, Timer
 
-type Part = Literal["counted", "traced", "api", "nodes", "commands", "training", "scaling", "large"]
+type Part = Literal["counted", "morph", "api", "nodes", "commands", "traced", "training", "scaling", "large"]
 
 
 def main(
-    parts: tuple[Part, ...] = get_args(Part.__value__),
+    parts: tuple[Part, ...] = ("counted", "morph", "api", "nodes", "commands"),
     select: str = "",
-    repeats: int = 3,
+    repeats: int = 1,
     baseline: Path | None = None,
+    pairs: Path | None = None,
     full_size: bool = HAS_CUDA,
     weights_directory: Path = Path(".cache/benchmarks"),
 ) -> None:
@@ -28,6 +29,7 @@ def main(
         select: A regular expression. Only comparisons whose heading and name match it are timed.
         repeats: Rounds of each comparison.
         baseline: Another checkout, such as the last release, to compare the `large` part with.
+        pairs: For the `morph` part's evenness, a directory with a subdirectory for each photo and its edit.
         full_size: Time Klein 4B's shapes instead of the miniature. It is the default with a GPU, which needs 64 GB.
         weights_directory: Where the generated weights are kept.
     """
@@ -39,6 +41,7 @@ def main(
     timer = Timer(repeats, select)
     benchmarks: dict[str, Callable[[], Iterator[str]]] = {
         "counted": flops.run_benchmark,
+        "morph": lambda: morph.run_benchmark(pairs),
         "traced": memory.run_benchmark,
         "api": lambda: api.run_benchmark(model, timer),
         "nodes": lambda: comfyui.run_benchmark(model, timer),

@@ -12,26 +12,24 @@ from PIL import Image
 import unislider_core as unislider
 from benchmarks import inputs, stock_loop
 from benchmarks.inputs import FRAME_COUNT, INSTRUCTION, SECOND_INSTRUCTION
-from benchmarks.local_edit import LocalEditAxis
 from benchmarks.models import BenchmarkModel, free_memory
 from benchmarks.timing import HAS_CUDA, Comparison, Operation, Timer, format_time_shares, time_networks
 from unislider_core import Editor, ModelSettings, Settings, Slider
 from unislider_core.backbones.klein.decoder import ChannelsLastDecoder
-from unislider_core.distances.registry import load_distance
 from unislider_core.images.geometry import Size, get_image_size
 
 
 def run_benchmark(model: BenchmarkModel, timer: Timer) -> Iterator[str]:
     pipeline = stock_loop.load_pipeline(model.directory, model.dtype)
-    editor = unislider.load_editor(model.config.model, axis="velocity")
+    editor = unislider.load_editor(model.config.model, axis="morph")
     with tempfile.TemporaryDirectory() as name:
         for label, photo_path in inputs.write_photos(Path(name), model.working_size, model.photo_contrast).items():
             title = f"{model.name}, the API {label}:"
             workload = _Workload(model, pipeline, editor, photo_path)
-            yield from timer.compare(title, workload.get_render_comparisons() | workload.get_file_comparisons())
+            yield from timer.compare(title, inputs.select_comparisons(workload.get_comparisons(), photo_path))
             if timer.is_selected(f"{title} shares"):
                 with time_networks() as seconds_by_role:
-                    seconds = Operation(workload.render_frames, seconds_by_role.clear).measure_seconds()
+                    seconds = Operation(workload.make_slider, seconds_by_role.clear).measure_seconds()
                 yield format_time_shares(seconds, seconds_by_role)
 
     def load_editor() -> None:
@@ -75,99 +73,48 @@ class _Workload:
     def render_frames(self, *args: Any, **options: Any) -> None:
         list(self.make_slider(*args, **options).compose_frames())
 
-    def get_render_comparisons(self) -> dict[str, Comparison]:
+    def get_comparisons(self) -> dict[str, Comparison]:
         editor = self.editor
+        make_directory = partial(tempfile.mkdtemp, dir=self.photo_path.parent)
         sweep = Operation(lambda: [image.resize(self.image.size) for image in self.render_stock_images(FRAME_COUNT)])
-        unscaled_sweep = Operation(lambda: list(self.render_stock_images(FRAME_COUNT)))
+        saved_sweep = Operation(
+            lambda: stock_loop.save_images(
+                self.render_stock_images(FRAME_COUNT), self.image.size, Path(make_directory())
+            )
+        )
 
         def compare(
             run: Callable[[], object], image_count: int = FRAME_COUNT, baseline: Operation = sweep
         ) -> Comparison:
             return Comparison(Operation(run, self._clear_prompt_cache), baseline, image_count / FRAME_COUNT)
 
-        comparisons = {"slider": compare(self.render_frames)}
-        for shared_steps, path in self.model.adapters.items():
-            adapter_editor = editor.with_axis("adapter", unislider.read_adapter(path))
-            comparisons[f"adapter, {shared_steps} shared steps"] = compare(partial(self.render_frames, adapter_editor))
+        def edit_directory() -> None:
+            unislider.edit_directory(editor, self.photo_path.with_suffix(""), make_directory(), INSTRUCTION, 0.6)
+
+        values = unislider.eased(inputs.ANIMATION_FRAME_COUNT)
+        mask = inputs.make_tenth_mask(get_image_size(self.source))
+        edited = unislider.pick(self.slider, 1).stop.frame[0]
+        adapter_editor = editor.with_axis("adapter", unislider.read_adapter(self.model.adapters[0]))
+        comparisons = {
+            "slider": compare(self.make_slider),
+            "slider with its 11 frames": compare(self.render_frames),
+            "slider, saved": compare(
+                lambda: unislider.save_slider(self.make_slider(), make_directory()), baseline=saved_sweep
+            ),
+            "own edit": compare(lambda: unislider.make_morph_slider(self.source, edited)),
+            "pick": Comparison(Operation(lambda: unislider.pick(self.slider, 0.65).picture()), sweep, 1 / FRAME_COUNT),
+            "one value": compare(lambda: unislider.edit(editor, self.source, INSTRUCTION, 0.6).picture(), 1),
+            "a tenth masked": compare(partial(self.render_frames, mask=mask)),
+            "animation": compare(lambda: unislider.animate(self.slider, values, self.model.working_size), len(values)),
+            "directory": compare(edit_directory, inputs.BATCH_SIZE, saved_sweep),
+            "velocity": compare(partial(self.render_frames, editor.with_axis("velocity"))),
+            "adapter": compare(partial(self.render_frames, adapter_editor)),
+        }
         if HAS_CUDA:
             for precision, compile in (("bf16", True), ("fp8", False)):
                 name = f"slider in {precision}{', compiled' if compile else ''}"
                 comparisons[name] = Comparison(self._make_precision_operation(precision, compile), sweep)
-        lora_editor = editor.with_axis("lora", unislider.read_adapter(self.model.lora))
-        values = unislider.eased(inputs.ANIMATION_FRAME_COUNT)
-        grid_arguments = (editor, self.source, (INSTRUCTION, SECOND_INSTRUCTION), Settings(inputs.GRID_SIDE))
-        mask = inputs.make_tenth_mask(get_image_size(self.source))
-        return comparisons | {
-            "LoRA axis": compare(partial(self.render_frames, lora_editor, "")),
-            "local edit": compare(partial(self.render_frames, Editor(editor.backbone, LocalEditAxis()))),
-            "a tenth masked": compare(partial(self.render_frames, mask=mask)),
-            "animation": compare(
-                lambda: unislider.animate(self.slider, values, self.model.working_size), len(values), unscaled_sweep
-            ),
-            "exact pick": Comparison(
-                Operation(lambda: unislider.pick(self.slider, 0.65, exact=True).picture()), sweep, 1 / FRAME_COUNT
-            ),
-            "one value": compare(lambda: unislider.edit(editor, self.source, INSTRUCTION, 0.6).picture(), 1),
-            "grid": compare(partial(unislider.render_grid, *grid_arguments), inputs.GRID_IMAGE_COUNT),
-        }
-
-    def get_file_comparisons(self) -> dict[str, Comparison]:
-        """Those that read or write files, and the calls that render nothing."""
-        make_directory = partial(tempfile.mkdtemp, dir=self.photo_path.parent)
-        saved_sweep = Operation(
-            lambda: stock_loop.save_images(
-                self.render_stock_images(FRAME_COUNT), self.image.size, Path(make_directory())
-            )
-        )
-        get_saved_directory = cache(lambda: unislider.save_slider(self.slider, make_directory()).parent)
-        frames = torch.stack(list(self.slider.compose_frames(self.model.working_size)))
-        source_image = unislider.read_image(self.photo_path)
-        output_path = self.photo_path.with_name("output.png")
-        manager = self.editor.backbone.model_manager
-        distance = load_distance(self.slider.request.settings.distance, manager)
-
-        def compare(run: Callable[[], object], run_baseline: Callable[[], object]) -> Comparison:
-            return Comparison(Operation(run), Operation(run_baseline))
-
-        def edit_directory() -> None:
-            unislider.edit_directory(self.editor, self.photo_path.with_suffix(""), make_directory(), INSTRUCTION, 0.6)
-
-        return {
-            "slider, saved": Comparison(
-                Operation(
-                    lambda: unislider.save_slider(self.make_slider(), make_directory()), self._clear_prompt_cache
-                ),
-                saved_sweep,
-            ),
-            "directory": Comparison(
-                Operation(edit_directory, self._clear_prompt_cache), saved_sweep, inputs.BATCH_SIZE / FRAME_COUNT
-            ),
-            "load_slider, beside Pillow opening its frames": Comparison(
-                Operation(lambda: unislider.load_slider(get_saved_directory()), get_saved_directory),
-                Operation(
-                    lambda: [Image.open(path).load() for path in get_saved_directory().glob("frames/*")],
-                    get_saved_directory,
-                ),
-            ),
-            "select_uniform_frames, beside embedding the batch": compare(
-                lambda: unislider.select_uniform_frames(frames, 5, "auto", distance, manager.device),
-                lambda: distance.embed(frames.to(manager.device)),
-            ),
-            "detect_edit_region, beside one stock edit": compare(
-                lambda: unislider.detect_edit_region(frames[0], frames[-1]), lambda: list(self.render_stock_images(1))
-            ),
-            "read_image, beside Pillow": compare(
-                lambda: unislider.read_image(self.photo_path), lambda: Image.open(self.photo_path).load()
-            ),
-            "write_image, beside Pillow": compare(
-                lambda: unislider.write_image(output_path, source_image),
-                lambda: self.image.save(output_path, compress_level=1),
-            ),
-            "write_video, beside PyAV": compare(
-                lambda: unislider.write_video(output_path.with_suffix(".mp4"), frames),
-                lambda: stock_loop.save_video(map(unislider.to_image, frames), output_path.with_suffix(".mp4")),
-            ),
-        }
+        return comparisons
 
     def _make_precision_operation(self, precision: Any, compile: bool) -> Operation:
         """A slider on another transformer. Loading and compiling it are not timed."""
@@ -176,12 +123,12 @@ class _Workload:
         @cache
         def load_editor() -> Editor:
             settings = ModelSettings(self.model.config.model, precision)
-            editor: Any = unislider.load_editor(settings, axis="velocity", compile=compile)
+            editor: Any = unislider.load_editor(settings, axis="morph", compile=compile)
             editor.backbone.pipeline.text_encoder = base_backbone.pipeline.text_encoder  # 6 GB less for each precision
             self.make_slider(editor, settings=Settings(frames=2))
             return editor
 
-        return Operation(lambda: self.render_frames(load_editor()), lambda: self._clear_prompt_cache(load_editor()))
+        return Operation(lambda: self.make_slider(load_editor()), lambda: self._clear_prompt_cache(load_editor()))
 
     def _clear_prompt_cache(self, editor: Editor | None = None) -> None:
         (editor or self.editor).backbone.encode_prompt([], SECOND_INSTRUCTION)

@@ -1,10 +1,9 @@
 """The nodes in a real ComfyUI beside stock graphs, on a small and a large photo. Both use the same model files."""
 
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -55,17 +54,13 @@ class _BenchmarkGraph(Graph):
         # As single files, the miniature is an unknown model, whose defaults are Klein's.
         self.settings = {"distance": "dinov2+cielab", "megapixels": model.info.megapixels} if model.is_miniature else {}
 
-    def add_stock_sweep(self, save: bool = False, apply_strength: bool = False) -> None:
+    def add_stock_sweep(self, save: bool = False) -> None:
         """The prompt and the image are encoded once. Saved images are scaled to the photo's size."""
         model, clip, vae = self.components.values()
         size = self.model.working_size
         positive = self.add_reference_conditioning(clip, vae, self._add_resize(self.image, size), INSTRUCTION)
-        for index in range(FRAME_COUNT):
-            sampled_model = model
-            if apply_strength:
-                options = {"adapter": self.model.adapters[0].name, "strength": index / (FRAME_COUNT - 1)}
-                sampled_model = self.add("UniSliderApplyStrength", model=model, **options)
-            frame = self.add_reference_sampler(sampled_model, vae, positive, size, next(SEEDS))
+        for _ in range(FRAME_COUNT):
+            frame = self.add_reference_sampler(model, vae, positive, size, next(SEEDS))
             if save:
                 frame = self._add_resize(frame, Image.open(self.photo_path).size[::-1])
                 self.add("SaveImage", images=frame, filename_prefix="stock")
@@ -83,19 +78,11 @@ class _BenchmarkGraph(Graph):
         options = {"image": self.image, "instruction": INSTRUCTION, "frames": FRAME_COUNT} | options
         return self.add_render_node("UniSliderAdaptiveSlider", backbone, **options)
 
-    def add_loaded_backbone_slider(self, **options: Any) -> None:
-        loader_inputs = {"model": self.model.directory.name, "precision": self.model.info.precision}
-        self.add_slider(self.add("UniSliderLoadBackbone", **loader_inputs), **options)
-
     def add_cached_slider(self) -> Link:
         return self.add_slider(seed=0)
 
     def add_adapter_slider(self, adapter: str) -> None:
         self.add_slider(self.add("UniSliderLoadAdapter", backbone=self.add_backbone(), adapter=adapter))
-
-    def add_lora_slider(self) -> None:
-        options = {"lora": self.model.lora.name, "lora_scale": 1}
-        self.add_slider(self.add("UniSliderLoraAxis", backbone=self.add_backbone(), **options), instruction="")
 
     def add_saved_slider(self) -> None:
         self.add("UniSliderSave", slider=self.add_slider(), folder_prefix="slider")
@@ -105,22 +92,12 @@ class _BenchmarkGraph(Graph):
         options["megapixels"] = self.model.info.megapixels
         self.add("PreviewImage", images=self.add("UniSliderAnimate", slider=self.add_cached_slider(), **options))
 
-    def add_pick(self, exact: bool) -> None:
-        self.add("UniSliderPick", slider=self.add_cached_slider(), value=0.65, exact=exact)
-
-    def add_remap(self) -> None:
-        options = {"distance": self.settings.get("distance", "auto"), "frames": 5}
-        frames = self.add("UniSliderRemap", images=[self.add_cached_slider()[0], 1], **options)
-        self.add("PreviewAny", source=[frames[0], 1])
+    def add_pick(self) -> None:
+        self.add("UniSliderPick", slider=self.add_cached_slider(), value=0.65)
 
     def add_edit(self) -> None:
         frame = self.add_render_node("UniSliderEdit", images=self.image, instruction=INSTRUCTION, amount=0.6)
         self.add("SaveImage", images=frame, filename_prefix="edit")
-
-    def add_grid(self) -> None:
-        options = {"across": INSTRUCTION, "down": inputs.SECOND_INSTRUCTION, "frames": inputs.GRID_SIDE}
-        cells = self.add_render_node("UniSliderGrid", image=self.image, **options)
-        self.add("SaveImage", images=cells, filename_prefix="grid")
 
     def add_directory_edit(self) -> None:
         options = {"instruction": INSTRUCTION, "value": 0.6, "folder_prefix": "batch", "format": "png"}
@@ -160,53 +137,17 @@ class _Workload:
         def compare_from_slider(build: GraphBuilder, image_count: int) -> Comparison:
             return Comparison(self._make_operation(build, nodes.add_cached_slider), sweep, image_count / FRAME_COUNT)
 
-        comparisons = {"slider": compare(nodes.add_slider)}
-        for shared_steps, path in self.create_graph().model.adapters.items():
-            comparisons[f"adapter, {shared_steps} shared steps"] = compare(
-                partial(nodes.add_adapter_slider, adapter=path.name)
-            )
-        return comparisons | {
-            "slider on Load Backbone": Comparison(
-                self._make_operation(
-                    nodes.add_loaded_backbone_slider,
-                    partial(nodes.add_loaded_backbone_slider, instruction=inputs.SECOND_INSTRUCTION, frames=2),
-                ),
-                sweep,
-            ),
-            "LoRA axis": compare(nodes.add_lora_slider),
-            "Apply Strength": compare(partial(nodes.add_stock_sweep, apply_strength=True)),
-            "animation": compare_from_slider(nodes.add_animation, inputs.ANIMATION_FRAME_COUNT),
-            "exact pick": compare_from_slider(partial(nodes.add_pick, exact=True), 1),
-            "nearest pick": compare_from_slider(partial(nodes.add_pick, exact=False), 1),
-            "Remap, beside the sweep that it reads": compare_from_slider(nodes.add_remap, FRAME_COUNT),
-            "grid, saved": compare(nodes.add_grid, inputs.GRID_IMAGE_COUNT, saved_sweep),
+        graph = self.create_graph()
+        comparisons = {
+            "slider": compare(nodes.add_slider),
             "slider, saved": compare(nodes.add_saved_slider, baseline=saved_sweep),
+            "pick": compare_from_slider(nodes.add_pick, 1),
             "one value": compare(nodes.add_edit, 1, saved_sweep),
+            "animation": compare_from_slider(nodes.add_animation, inputs.ANIMATION_FRAME_COUNT),
             "directory": compare(nodes.add_directory_edit, inputs.BATCH_SIZE, saved_sweep),
-            "Load, beside Load Image for its frames": self._make_load_comparison(),
+            "adapter": compare(partial(nodes.add_adapter_slider, adapter=graph.model.adapters[0].name)),
         }
-
-    def _make_load_comparison(self) -> Comparison:
-        @cache
-        def save_slider() -> str:
-            """Save a slider, copy its frames to the input directory, and return its directory under output."""
-            outputs = self._queue(_BenchmarkGraph.add_saved_slider)
-            name = _find_output(outputs, "unislider_pages")["images"][0]["subfolder"]
-            base_directory = self.server.base_directory
-            shutil.copytree(base_directory / "output" / name / "frames", base_directory / "input", dirs_exist_ok=True)
-            return name
-
-        def add_stock_loaders(graph: _BenchmarkGraph) -> None:
-            for index in range(FRAME_COUNT):
-                image = graph.add("LoadImage", image=f"{index:03}.png")
-                graph.add("PreviewAny", source=graph.add("GetImageSize", image=image))
-
-        return Comparison(
-            self._make_operation(
-                lambda graph: graph.add("UniSliderLoad", directory=save_slider()), lambda _: save_slider()
-            ),
-            self._make_operation(add_stock_loaders, lambda _: save_slider()),
-        )
+        return inputs.select_comparisons(comparisons, graph.photo_path)
 
     def _make_operation(self, build: GraphBuilder, build_setup: GraphBuilder = lambda _: None) -> Operation:
         """ComfyUI's cache holds the last graph's results, so `build` reuses only those of `build_setup`."""

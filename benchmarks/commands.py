@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 from benchmarks import inputs
@@ -16,7 +15,8 @@ from benchmarks.timing import Comparison, Operation, Timer
 def run_benchmark(model: BenchmarkModel, timer: Timer) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as name:
         for label, photo_path in inputs.write_photos(Path(name), model.working_size, model.photo_contrast).items():
-            yield from timer.compare(f"{model.name}, the commands {label}:", _make_comparisons(model, photo_path))
+            comparisons = inputs.select_comparisons(_make_comparisons(model, photo_path), photo_path)
+            yield from timer.compare(f"{model.name}, the commands {label}:", comparisons)
 
 
 def _make_comparisons(model: BenchmarkModel, photo_path: Path) -> dict[str, Comparison]:
@@ -36,15 +36,22 @@ def _make_comparisons(model: BenchmarkModel, photo_path: Path) -> dict[str, Comp
         arguments += ["--instruction", INSTRUCTION, "--working-size", *model.working_size, "--image-count", image_count]
         return Operation(lambda: run_module(output_name, "benchmarks.stock_loop", *arguments))
 
-    render = ("render", photo_path, INSTRUCTION, "--axis", "velocity")
-    get_slider_directory = cache(lambda: run_command("slider", *render))
+    render = ("render", photo_path, INSTRUCTION, "--axis", "morph")
+    slider_directories: list[Path] = []
+
+    def save_slider() -> None:
+        slider_directories.append(run_command("slider", *render))
+
+    def get_slider_directory() -> Path:
+        if not slider_directories:
+            save_slider()
+        return slider_directories[0]
+
     single_edit = make_baseline("images", 1)
     return {
-        "slider": Comparison(
-            Operation(lambda: run_command("slider", *render)), make_baseline("images", inputs.FRAME_COUNT)
-        ),
+        "slider, saved": Comparison(Operation(save_slider), make_baseline("images", inputs.FRAME_COUNT)),
         "one value": Comparison(Operation(lambda: run_command("edit.png", *render, "--value", 0.6)), single_edit),
-        "exact pick": Comparison(
+        "pick": Comparison(
             Operation(
                 lambda: run_command("pick.png", "pick", get_slider_directory(), "--value", 0.65), get_slider_directory
             ),

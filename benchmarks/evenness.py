@@ -49,7 +49,7 @@ def measure_slider(slider: Slider) -> Metrics:
     yield "CV in root LPIPS", compute_coefficient_of_variation(compute_root_lpips_steps(frames))
     yield "CV in CIELAB", compute_coefficient_of_variation(cielab_steps)
     yield "largest CIELAB step", max(cielab_steps) / sum(cielab_steps)
-    yield "cross-faded stops", float(np.mean([stop.blended for stop in slider.stops]))
+    yield "morphed stops", float(np.mean([stop.blended for stop in slider.stops]))
     yield "renders", slider.render_count
 
 
@@ -98,7 +98,7 @@ def main(
         axes: The axes to measure.
     """
     adapter_editor = load_editor("miniature", adapter)
-    editors = {"adapter": adapter_editor, "velocity": adapter_editor.with_axis("velocity")}
+    editors = {"adapter": adapter_editor, **{axis: adapter_editor.with_axis(axis) for axis in ("velocity", "morph")}}
     pairs = read_pairs(Path(__file__).with_name("miniature.jsonl"), adapter_editor.backbone.info)
     results = defaultdict(list)
     for axis in axes:

@@ -41,21 +41,23 @@ def run_benchmark() -> Iterator[str]:
         share = sum_teraflops(calls) / sum_teraflops(stock_calls)
         return f"  {name}: {calls['Flux2Transformer2DModel']} passes, {share:.3f} of {edit_count} stock edits"
 
-    editor = load_editor("miniature", axis="velocity", model_manager=ModelManager("cpu"))  # a GPU has another decoder
+    editor = load_editor("miniature", axis="morph", model_manager=ModelManager("cpu"))  # a GPU has another decoder
     source = read_photo(SMALL_PHOTO_PATH)
-    settings = Settings(megapixels=0.024)  # the size changes no count, and the calls are priced at 768 x 512
+    settings = Settings(megapixels=0.012)  # the size changes no count, and the calls are priced at 768 x 512
     yield f"Klein 4B at 768 x 512, counted. A pass is {teraflops_by_network['Flux2Transformer2DModel']:.1f} TFLOP."
     with _count_network_calls() as calls:
         slider = make_slider(editor, source, INSTRUCTION, settings)
-    yield format_share("slider, no adapter", calls, FRAME_COUNT)
+    yield format_share("slider, morph", calls, FRAME_COUNT)
+
+    def make_slider_on(axis: str) -> Callable[[], object]:
+        return lambda: make_slider(editor.with_axis(axis), source, INSTRUCTION, settings)
+
     operations: dict[str, tuple[Callable[[], object], int]] = {
         "animation from it": (lambda: animate(slider, eased(ANIMATION_FRAME_COUNT)), ANIMATION_FRAME_COUNT),
-        "exact pick from it": (lambda: pick(slider, 0.65, exact=True), 1),
-        "edit, no adapter": (lambda: edit(editor, source, INSTRUCTION, 0.6, settings), 1),
-        "slider, adapter": (
-            lambda: make_slider(editor.with_axis("adapter"), source, INSTRUCTION, settings),
-            FRAME_COUNT,
-        ),
+        "pick from it": (lambda: pick(slider, 0.65), 1),
+        "one value, morph": (lambda: edit(editor, source, INSTRUCTION, 0.6, settings), 1),
+        "slider, velocity": (make_slider_on("velocity"), FRAME_COUNT),
+        "slider, adapter": (make_slider_on("adapter"), FRAME_COUNT),
     }
     for name, (run, edit_count) in operations.items():
         with _count_network_calls() as calls:
@@ -87,6 +89,7 @@ def _count_teraflops_by_network() -> dict[str, float]:
             "Encoder": lambda: klein_ops.encode_image(vae, torch.empty(1, 3, 512, 768)),
             # Both sides are priced as the stock decoder, which has more FLOPs.
             "ChannelsLastDecoder": lambda: vae.decode(torch.empty(1, 32, 64, 96)),
+            # Every call is priced as DreamSim, which has more FLOPs than DINOv2-small at any size that we use.
             "Dinov2Model": lambda: vit(torch.empty(DREAMSIM_VIT_COUNT, 3, 224, 224)),
         }
         return {name: _count_teraflops(run) for name, run in calls.items()}

@@ -17,8 +17,7 @@ INSTRUCTION = "Add fog"
 SECOND_INSTRUCTION = "Make it sepia"
 FRAME_COUNT = 11
 ANIMATION_FRAME_COUNT = 48
-GRID_SIDE = 3
-GRID_IMAGE_COUNT = GRID_SIDE + GRID_SIDE**2  # stock edits: one row, and then each cell from it
+LARGE_PHOTO_NAMES = ("slider", "slider, saved", "pick", "one value")
 BATCH_SIZE = 3
 
 
@@ -38,6 +37,11 @@ def write_photos(directory: Path, working_size: Size, contrast: float) -> dict[s
         for index in range(BATCH_SIZE):
             shutil.copy(path, path.with_suffix("") / f"{index}.jpg")
     return {label: directory / name for label, (name, _) in photos.items()}
+
+
+def select_comparisons[T](comparisons: dict[str, T], photo_path: Path) -> dict[str, T]:
+    """Keep, for the large photo, only the comparisons whose time grows with the photo's size."""
+    return {name: item for name, item in comparisons.items() if photo_path.stem == "small" or name in LARGE_PHOTO_NAMES}
 
 
 def make_samples(megapixels: int) -> np.ndarray:

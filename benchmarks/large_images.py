@@ -20,7 +20,7 @@ from unislider_core.images.source_image import SourceImage
 
 REPOSITORY_ROOT = Path(__file__).parents[1]
 MEASURE_SCRIPT = Path(__file__).with_name("measure_render.py")
-RENDER_ARGUMENTS = ("Make it night", "--distance", "rmse")
+RENDER_ARGUMENTS = ("Make it ripple", "--distance", "rmse")
 TIMED_MEGAPIXELS = 24
 MEMORY_MEGAPIXELS = (100, 160)
 
@@ -35,16 +35,17 @@ def run_benchmark(repeats: int, baseline: Path | None) -> Iterator[str]:
 
 
 def _time_slider(directory: Path, baseline: Path | None, repeats: int) -> Iterator[str]:
+    """Each checkout takes its default with no adapter: `morph` here, and `velocity` before that existed."""
     image_path = directory / "timed.jpg"
     Image.fromarray(make_samples(TIMED_MEGAPIXELS)).save(image_path, quality=92)
-    warm_up = [str(SMALL_PHOTO_PATH), *RENDER_ARGUMENTS, "--model", "miniature", "--frames", "2"]
-    commands = [warm_up, *[[str(image_path), *RENDER_ARGUMENTS, "--model", "miniature"]] * repeats]
-    _, *seconds = _measure_renders(REPOSITORY_ROOT, commands)
-    yield f"{TIMED_MEGAPIXELS} MP JPEG to 11 PNG frames, outside the networks: {format_spread(seconds)} CPU-s"
-    if baseline:
-        _, *baseline_seconds = _measure_renders(baseline, commands)
-        ratios = [old / new for old, new in zip(baseline_seconds, seconds, strict=True)]
-        yield f"  {format_spread(ratios)} times as fast as the baseline checkout"
+    for checkout, axis in [(REPOSITORY_ROOT, "morph"), *([(baseline, "velocity")] if baseline else [])]:
+        flags = [*RENDER_ARGUMENTS, "--model", "miniature", "--axis", axis]
+        commands = [[str(SMALL_PHOTO_PATH), *flags, "--frames", "2"], *[[str(image_path), *flags]] * repeats]
+        _, *seconds, gigabytes = _measure_renders(checkout, commands)
+        yield (
+            f"{TIMED_MEGAPIXELS} MP JPEG to 11 PNG frames on {axis}: {format_spread(seconds)} CPU-s outside the "
+            f"networks, {gigabytes:.2f} GB"
+        )
 
 
 def _measure_peak_memory(directory: Path, megapixels: int, repeats: int) -> Iterator[str]:

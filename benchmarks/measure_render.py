@@ -1,13 +1,16 @@
-"""Runs `unislider render` commands, given as a JSON list, and prints each one's CPU time outside the networks.
+"""Runs `unislider render` commands, given as a JSON list, and prints each one's CPU time outside the networks,
+and then the process's peak memory in GB.
 
 It uses only the command line, so it measures whichever checkout is on PYTHONPATH.
 """
 
 import json
+import re
 import runpy
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
@@ -38,4 +41,6 @@ def measure_render(arguments: list[str], timer: NetworkTimer) -> float:
 
 if __name__ == "__main__":
     network_timer = NetworkTimer()
-    print(json.dumps([measure_render(arguments, network_timer) for arguments in json.loads(sys.argv[1])]))
+    seconds = [measure_render(arguments, network_timer) for arguments in json.loads(sys.argv[1])]
+    (peak_kilobytes,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    print(json.dumps([*seconds, 1024 * int(peak_kilobytes) / 1e9]))

@@ -28,7 +28,6 @@ class BenchmarkModel:
     directory: Path  # in diffusers' layout
     comfyui_models_directory: Path  # the same weights as single files, with the LoRAs
     adapters: dict[int, Path]  # by shared steps
-    lora: Path  # for the `lora` axis
     config: TrainingConfig
 
     @property
@@ -57,9 +56,8 @@ def prepare_miniature_model(directory: Path) -> BenchmarkModel:
     adapters = {0: directory / "loras/adapter.safetensors", 3: directory / "loras/adapter-shared.safetensors"}
     for path in adapters.values():
         shutil.copyfile(MINIATURE_DIRECTORY / path.name, path)
-    lora = _write_random_lora(directory / "loras/style.safetensors", info.hidden_size, 1)
     config = load_config(None, "miniature")
-    return BenchmarkModel("The miniature", info, MINIATURE_DIRECTORY / "model", directory, adapters, lora, config)
+    return BenchmarkModel("The miniature", info, MINIATURE_DIRECTORY / "model", directory, adapters, config)
 
 
 def prepare_full_size_model(directory: Path) -> BenchmarkModel:
@@ -74,9 +72,8 @@ def prepare_full_size_model(directory: Path) -> BenchmarkModel:
         )
         for shared_steps in (0, 3)
     }
-    lora = adapters[0]
     config = TrainingConfig(str(model_directory))
-    return BenchmarkModel("Klein 4B, random weights", info, model_directory, directory, adapters, lora, config)
+    return BenchmarkModel("Klein 4B, random weights", info, model_directory, directory, adapters, config)
 
 
 def free_memory() -> None:
