@@ -25,7 +25,7 @@ LEVELS = [(28, 40, 3), (32, 64, 4), (32, 128, 4), (48, 256, 4), (64, 512, 2)]
 SMALL_MOTION_LEVELS = [(8, 32, 3), (16, 64, 3), (24, 128, 3), (40, 320, 2)]
 MIN_CELL_PIXELS = 4
 MATCH_TOLERANCES = (8, 4, 2, 1, 1)  # in patches, one for each solve
-MAX_MATCHED_SIDE = 64
+MAX_MATCHED_SIDE = 64  # the finest level at which matches can start a motion
 IMAGE_WEIGHT = 0.3
 MATCH_WEIGHT = 0.3
 STILLNESS_WEIGHT = 0.02
@@ -108,7 +108,9 @@ def _refine_field(images: Tensor, matches: Matches | None, levels: list[tuple[in
                     match_weights *= MAX_MATCHED_SIDE / level_side * apply_smoothstep(motion, 0.15, 0.3)
                 terms += match_weights * compute_match_terms(matches, field, 0.5)
             field = solve_field(field, terms, rigidity)
-    return _suppress_noise(field, _fit_drift(field, image_terms))
+        if level_side >= image_side:
+            break
+    return _suppress_noise(field, image_terms)
 
 
 def _compute_stillness(deviation: Tensor, support: Tensor) -> Tensor:
@@ -134,11 +136,13 @@ def _fit_drift(field: Tensor, image_terms: Tensor) -> Tensor:
     return is_drifting * drift.T.reshape(field.shape) * cell_size
 
 
-def _suppress_noise(field: Tensor, drift: Tensor) -> Tensor:
-    """Return `field`, smoothly upsampled, and equal to `drift` wherever it hardly differs from it."""
+def _suppress_noise(field: Tensor, image_terms: Tensor) -> Tensor:
+    """Return `field`, smoothly upsampled, and equal to the drift wherever the difference would not be visible."""
     size = (2 * field.shape[2], 2 * field.shape[3])
+    drift = _fit_drift(field, image_terms)
     deviation = field - drift
-    magnitude = blur_box((deviation / get_cell_size(field)).norm(dim=1, keepdim=True), 1)
+    visibility = (3 * (image_terms[:, :1] + image_terms[:, 2:3])).clamp(0.3, 1)
+    magnitude = blur_box(visibility * (deviation / get_cell_size(field)).norm(dim=1, keepdim=True), 1)
     deviation = deviation * apply_smoothstep(magnitude, 0.03, 0.06)
     return resize_bilinear(drift, size) + blur_box(resize_bilinear(deviation, size), 1)
 
