@@ -3,13 +3,13 @@
 import logging
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from training.output_directory import RECORD_FILE_NAME
 from unislider_core.images.formats import HIDDEN_PREFIXES, list_image_files
+from unislider_core.storage.files import normalize_file_name
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def find_file(path: Path) -> Path | None:
         return path
     if not os.path.isdir(path.parent):  # noqa: PTH112
         return None
-    return _list_directory(path.parent, path.parent.stat().st_mtime_ns).get(_normalize_filename(path.name))
+    return _list_directory(path.parent, path.parent.stat().st_mtime_ns).get(normalize_file_name(path.name))
 
 
 def _walk_directories(directory: Path, visited: set[Path], errors: list[str]) -> Iterator[Path]:
@@ -75,8 +75,4 @@ def _is_mask(path: Path, root: Path, photo_stems: set[str]) -> bool:
 
 @cache
 def _list_directory(directory: Path, mtime_ns: int) -> dict[str, Path]:
-    return {_normalize_filename(path.name): path for path in directory.iterdir()}
-
-
-def _normalize_filename(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return {normalize_file_name(path.name): path for path in directory.iterdir()}

@@ -16,6 +16,7 @@ from training.lora.config import TrainingConfig
 from training.output_directory import OutputDirectory
 from unislider_core.config.model_registry import MODELS
 from unislider_core.errors import UniSliderError
+from unislider_core.storage.resume_record import make_invalid_record_error
 
 CONFIG_DIRECTORY = Path(__file__).parents[1] / "configs"
 
@@ -102,7 +103,7 @@ def _read_stored_settings(output_directory: OutputDirectory) -> dict[str, Any]:
         settings["targets"] = ast.literal_eval(record["targets"])
         settings["accumulation"] = max(1, record["batch"] // int(os.environ.get("WORLD_SIZE", "1")))
     except (KeyError, SyntaxError, TypeError, ValueError) as error:
-        raise output_directory.make_invalid_record_error(f"targets or batch: {error!r}") from error
+        raise make_invalid_record_error(output_directory.record_path, f"targets or batch: {error!r}") from error
     return settings
 
 

@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 import time
+import unicodedata
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +54,11 @@ def compute_sampled_digest(paths: Iterable[Path]) -> str:
     return digest.hexdigest()[:24]
 
 
+def normalize_file_name(name: str) -> str:
+    """Return a key that is equal for the names that Windows or macOS treats as one file."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def make_partial_path(directory: Path) -> Path:
     """Return a unique hidden path in `directory` for something that is still being written."""
     return directory / f".unislider-{uuid.uuid4().hex[:12]}.partial"
@@ -63,13 +70,18 @@ def write_json(path: Path, record: dict[str, Any]) -> None:
 
 
 def write_bytes_atomic(path: Path, *parts: bytes | memoryview) -> None:
-    """Write `parts` to `path`. After a kill or a full disk, `path` is the old file or the complete new one."""
+    with replace_atomically(path) as partial_path, partial_path.open("wb") as file:
+        file.writelines(parts)
+
+
+@contextmanager
+def replace_atomically(path: Path) -> Iterator[Path]:
+    """Yield the path to write to. After a kill or a full disk, `path` is the old file or the complete new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial_path = make_partial_path(path.parent)
     try:
-        with partial_path.open("wb") as file:
-            file.writelines(parts)
-            file.flush()
+        yield partial_path
+        with partial_path.open("r+b") as file:
             os.fsync(file.fileno())
         replace_path(partial_path, path)
     finally:
