@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
+from ..canvas.validation import ImageInput, MaskInput
 from ..config.settings import Settings
 from ..correspondence.matching import load_patch_matcher
 from ..distances.registry import load_distance
-from ..images.source_image import SourceImage
 from ..morph.path import KeyframePath
 from ..placement.curve import ProgressCurve
 from ..placement.dispatch import get_render_budget, place_stops
 from .editor import Editor
 from .morph_slider import make_morph_path, place_morph_stops
+from .progress import ProgressCallback, count_renders
 from .renderer import FrameCallback
 from .request import EditRequest
 from .session import RenderSession
@@ -25,24 +25,26 @@ from .warnings import collect_warnings, describe_unevenness
 @torch.no_grad()
 def make_slider(
     editor: Editor,
-    source_image: Tensor | SourceImage,
+    source_image: ImageInput,
     instruction: str,
     settings: Settings | None = None,
     *,
-    mask: Tensor | None = None,
-    references: Sequence[Tensor] = (),
+    mask: MaskInput | None = None,
+    references: Sequence[ImageInput] = (),
     callback: FrameCallback | None = None,
+    progress_callback: ProgressCallback | None = None,
 ) -> Slider:
     """Make evenly spaced frames from `source_image` to its edit.
 
     Args:
         editor: From `load_editor`.
-        source_image: An sRGB tensor [C, H, W] in 0..1, or the result of `read_image`.
+        source_image: An sRGB tensor [C, H, W] in 0..1, an array [H, W, C], a PIL image, or `read_image`'s result.
         instruction: What to change, without how much. On the `lora` axis, trigger words or nothing.
         settings: By default, `Settings()`.
         mask: [H, W] in 0..1. Pixels where it is 0 do not change.
         references: More images for the instruction to refer to.
         callback: Called with each render, [3, h, w].
+        progress_callback: Called with the number of finished renders, and the most that it may take.
 
     Returns:
         The slider, for `pick`, `animate` and `save_slider`.
@@ -52,7 +54,8 @@ def make_slider(
     """
     request = EditRequest.create(editor, source_image, instruction, settings or Settings(), mask, references)
     settings = request.settings
-    count_slider_renders(editor, settings)  # rejects too small a budget before any model runs
+    max_render_count = count_slider_renders(editor, settings)  # rejects too small a budget before any model runs
+    callback = count_renders(callback, progress_callback, max_render_count)
     if editor.axis.is_morph:
         path = render_morph_path(editor, request, callback)
         slider = place_morph_stops(path, request, editor.identity, editor.backbone.model_manager)

@@ -11,14 +11,13 @@ from torch import Tensor
 from ..axes.morph import MorphAxis
 from ..canvas.atlas import AtlasLayout
 from ..canvas.canvas import Canvas
-from ..canvas.validation import prepare_source_image
+from ..canvas.validation import ImageInput, prepare_source_image
 from ..config.limits import MAX_FRAMES, MAX_VALUE, MIN_VALUE
 from ..config.settings import Settings
 from ..correspondence.matching import PatchMatcher, load_patch_matcher
 from ..distances.registry import add_colour, load_distance
 from ..errors import UniSliderError
 from ..images.geometry import get_image_size, resize
-from ..images.source_image import SourceImage
 from ..model_manager import ModelManager, get_default_model_manager
 from ..morph.own_images import check_aspect_ratios, prepare_keyframes
 from ..morph.path import KeyframePath
@@ -39,8 +38,8 @@ UNRELATED_NOTE = "The images have little in common, so the slider fades from one
 
 @torch.no_grad()
 def make_morph_slider(
-    source_image: Tensor | SourceImage,
-    edited_images: Tensor | SourceImage | Sequence[Tensor | SourceImage],
+    source_image: ImageInput,
+    edited_images: ImageInput | Sequence[ImageInput],
     settings: Settings | None = None,
     *,
     mask: Tensor | None = None,

@@ -10,11 +10,11 @@ from ..axes.context import SamplingContext
 from ..backbones.base import Backbone
 from ..canvas.canvas import Canvas, preprocess_image
 from ..canvas.crop import Crop
-from ..canvas.validation import prepare_image, prepare_source_image
+from ..canvas.validation import ImageInput, MaskInput, prepare_image, prepare_mask, prepare_source_image
 from ..config.limits import MAX_REFERENCES
 from ..config.settings import Settings
 from ..errors import UniSliderError
-from ..images.source_image import SourceImage
+from ..images.geometry import get_image_size
 from .editor import Editor
 
 MAX_REFERENCE_MEGAPIXELS = 1
@@ -33,11 +33,11 @@ class EditRequest:
     def create(
         cls,
         editor: Editor,
-        source_image: Tensor | SourceImage,
+        source_image: ImageInput,
         instruction: str,
         settings: Settings,
-        mask: Tensor | None,
-        references: Sequence[Tensor],
+        mask: MaskInput | None,
+        references: Sequence[ImageInput],
     ) -> Self:
         """Validate the arguments and prepare the model's inputs. No network runs.
 
@@ -58,6 +58,7 @@ class EditRequest:
             preprocess_image(prepare_image(reference, f"references[{index}]"), reference_megapixels)
             for index, reference in enumerate(references)
         )
+        mask = None if mask is None else prepare_mask(mask, get_image_size(source_image.samples))
         canvas = Canvas.create(
             source_image, mask, settings, backbone.info.min_megapixels, backbone.model_manager.device
         )
