@@ -215,7 +215,7 @@ def test_truncated_file_is_named(slider_directory, name):
 def test_link_out_of_directory_is_refused(slider_directory, tmp_path):
     (slider_directory / "state").rename(tmp_path / "outside")
     (slider_directory / "state").symlink_to(tmp_path / "outside")
-    with pytest.raises(UniSliderError, match="outside the slider's directory"):
+    with pytest.raises(UniSliderError, match="a link to a file outside"):
         load_slider(slider_directory)
 
 

@@ -48,7 +48,7 @@ def load_backbone(settings: ModelSettings, model_manager: ModelManager) -> Diffu
         info,
         num_inference_steps=resolved.lightning_steps or info.num_inference_steps,
         precision=info.precision if settings.precision == "auto" else settings.precision,
-        fingerprint=_compute_fingerprint(path, settings, models_directory),
+        fingerprint=compute_fingerprint(path, settings, models_directory),
         patches_digest=compute_sampled_digest([resolved.lightning]) if resolved.lightning else None,
     )
     return DiffusersBackbone(info, model_manager, pipeline)
@@ -73,7 +73,7 @@ def resolve_model_path(info: ModelInfo, model_manager: ModelManager) -> Path:
     return download_snapshot(info.name_or_path, DOWNLOAD_PATTERNS, model_manager.models_directory)
 
 
-def _compute_fingerprint(path: Path, settings: ModelSettings, models_directory: Path) -> str:
+def compute_fingerprint(path: Path, settings: ModelSettings, models_directory: Path) -> str:
     if path.is_file():
         paths = [path, *find_component_files(path, settings, models_directory)]
     else:

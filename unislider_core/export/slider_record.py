@@ -12,8 +12,8 @@ from ..config.settings import Settings
 from ..errors import UniSliderError
 from ..pipeline.identity import EditorIdentity
 from ..placement.curve import SOURCE_POSITION
-from .batch_paths import SLIDER_RECORD_FILE_NAME
 
+SLIDER_RECORD_FILE_NAME = "slider.json"
 FORMAT_VERSION = 3
 MAX_RECORD_BYTES = 5_000_000
 STATE_TENSORS_FILE = "state/tensors.safetensors"
@@ -98,10 +98,10 @@ def read_slider_record(directory: Path) -> SliderRecord:
 
 
 def resolve_stored_file(directory: Path, relative_path: str) -> Path:
-    """Return the path of a file of a saved slider. A symbolic link must not lead out of `directory`."""
+    """Return the path of a file of a saved slider or batch. A symbolic link must not lead out of `directory`."""
     path = directory / relative_path
     if not path.resolve().is_relative_to(directory.resolve()):
-        raise UniSliderError(f"{path} is a link to a file outside the slider's directory: replace it with a copy.")
+        raise UniSliderError(f"{path} is a link to a file outside {directory.name}: replace it with a copy.")
     return path
 
 

@@ -27,8 +27,8 @@ from .slider_record import STATE_TENSORS_FILE, SliderRecord, StateRecord, resolv
 MAX_SOURCE_ERROR = 2 / 255  # between the stored source and the first keyframe, which is its rounded copy
 
 
-def write_state(slider: Slider, directory: Path, first_frame_path: Path) -> StateRecord:
-    """Write `state/` under `directory`. `first_frame_path` is the finished file of the slider's first stop."""
+def write_state(slider: Slider, directory: Path, first_frame_path: Path | None) -> StateRecord:
+    """Write `state/` under `directory`. `first_frame_path` is a finished file that holds the unchanged source."""
     path = slider.path
     canvas = path.canvas
     sequences = {
@@ -52,7 +52,7 @@ def write_state(slider: Slider, directory: Path, first_frame_path: Path) -> Stat
     source_file = "state/source.tif" if is_float else "state/source.png"
     if is_float:
         write_image(directory / source_file, replace(source, metadata=replace(source.metadata, bit_depth=32)))
-    elif first_frame_path.suffix == ".png":
+    elif first_frame_path and first_frame_path.suffix == ".png":
         shutil.copyfile(first_frame_path, directory / source_file)
     else:
         write_image(directory / source_file, source)
@@ -67,14 +67,13 @@ def write_state(slider: Slider, directory: Path, first_frame_path: Path) -> Stat
 
 
 def read_state(
-    directory: Path, record: SliderRecord, state: StateRecord, device: torch.device
+    directory: Path, record: SliderRecord, state: StateRecord, device: torch.device, keep_private_metadata: bool
 ) -> tuple[KeyframePath, tuple[Tensor, ...], tuple[Tensor, ...]]:
     """Return the path, the shared latents and the reference images that `write_state` saved."""
     source_path, tensors_path = (
         resolve_stored_file(directory, name) for name in (state.source_file, STATE_TENSORS_FILE)
     )
-    # From version 3 on, the stored source has private metadata only if the user asked for it.
-    source = read_image(source_path, keep_private_metadata=record.format_version > 2)
+    source = read_image(source_path, keep_private_metadata=keep_private_metadata)
     if state.source_is_tensor:
         source = SourceImage(source.samples)
     tensors = read_tensors(tensors_path)[0]

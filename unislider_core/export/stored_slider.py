@@ -24,6 +24,7 @@ def load_slider(
     *,
     distance: str | None = None,
     model_manager: ModelManager | None = None,
+    keep_private_metadata: bool = False,
 ) -> Slider:
     """Open a slider that `save_slider`, the Save node or a command wrote. It gives any value with no model.
 
@@ -33,6 +34,7 @@ def load_slider(
         distance: The slider's recorded distance, to permit it. An exact frame needs this if that distance is the
             user's own class, or has weights and is not the editor's default.
         model_manager: Decides the device on which frames are composed, if there is no `editor`.
+        keep_private_metadata: Keep the location and the serial numbers, if the slider was saved with them.
 
     Returns:
         A slider for `pick`, `animate` and `save_slider`.
@@ -50,10 +52,10 @@ def load_slider(
         if difference := identity.describe_difference(editor.identity):
             raise UniSliderError(f"The slider was made with {difference}.")
     if record.state:
-        path, shared_latents, references = read_state(directory, record, record.state, device)
+        path, shared_latents, references = read_state(directory, record, record.state, device, keep_private_metadata)
         value_by_position = dict(record.state.value_by_position)
     else:
-        path, shared_latents, references = _read_frames(directory, record, device), (), ()
+        path, shared_latents, references = _read_frames(directory, record, device, keep_private_metadata), (), ()
         value_by_position = {stop.position: stop.value for stop in record.stops}
     return Slider(
         request=EditRequest(path.canvas, record.instruction, references, record.settings),
@@ -69,10 +71,10 @@ def load_slider(
     )
 
 
-def _read_frames(directory: Path, record: SliderRecord, device: torch.device) -> KeyframePath:
+def _read_frames(directory: Path, record: SliderRecord, device: torch.device, keep_private: bool) -> KeyframePath:
     """Return the path through the image files of a version 1 slider, which stored nothing else."""
     paths = [resolve_stored_file(directory, stop.file) for stop in record.stops]
-    source, *frames = map(read_image, paths)
+    source, *frames = (read_image(path, keep_private_metadata=keep_private) for path in paths)
     for path, frame in zip(paths[1:], frames, strict=True):
         if frame.samples.shape != source.samples.shape:
             raise UniSliderError(f"Invalid slider: {path} differs in size from {paths[0].name}.")

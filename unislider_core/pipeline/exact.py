@@ -7,6 +7,7 @@ import numpy as np
 from ..errors import UniSliderError
 from ..placement.curve import refine_position
 from ..placement.path_length import VALUE_TOLERANCE, compute_path_values
+from .editor import Editor
 from .renderer import FrameCallback
 from .session import RenderSession
 from .slider import Slider, Stop
@@ -20,7 +21,7 @@ class ExactRenderer:
 
     def __init__(self, slider: Slider, callback: FrameCallback | None = None) -> None:
         assert slider.editor
-        _check_distance_is_permitted(slider, slider.editor.default_distance)
+        check_distance_is_permitted(slider.request.settings.distance, slider.permitted_distance, slider.editor)
         path = slider.path
         frames = dict(zip(path.positions, map(path.canvas.convert_to_srgb, path.keyframes), strict=True))
         self.session = RenderSession(slider.editor, slider.request, callback, frames, slider.shared_latents)
@@ -47,15 +48,13 @@ class ExactRenderer:
         return np.interp(values, list(path_values.values()), list(self._stop_values.values())).tolist()
 
 
-def _check_distance_is_permitted(slider: Slider, default_distance: str) -> None:
+def check_distance_is_permitted(name: str, permitted_name: str | None, editor: Editor) -> None:
     """Loading a distance can import code or download weights, so a stored record alone must not select one."""
-    name = slider.request.settings.distance
-    if slider.permitted_distance not in (None, name):
-        raise UniSliderError(f"The slider was made with distance {name}, got {slider.permitted_distance}.")
-    is_default = ":" not in name and name.removesuffix("+cielab") == default_distance.removesuffix("+cielab")
-    if not (slider.permitted_distance or is_default or name in DISTANCES_WITHOUT_WEIGHTS):
+    if permitted_name not in (None, name):
+        raise UniSliderError(f"The slider was made with distance {name}, got {permitted_name}.")
+    is_default = ":" not in name and name.removesuffix("+cielab") == editor.default_distance.removesuffix("+cielab")
+    if not (permitted_name or is_default or name in DISTANCES_WITHOUT_WEIGHTS):
         action = "imports and runs that code" if ":" in name else "may download its weights"
         raise UniSliderError(
-            f"The slider was made with distance {name}. An exact frame {action}: "
-            f"to permit that, set distance to {name}."
+            f"The directory was made with distance {name}. A render {action}: to permit that, set distance to {name}."
         )
