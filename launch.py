@@ -9,13 +9,14 @@ usage: python launch.py COMMAND [--help] ...
 
 commands:
   render    Render a slider, or one value for each of several photos.
-  pick      Render one exact value of a saved slider.
+  morph     Make a slider from a photo and its edit by any editor.
+  pick      Save one value of a saved slider.
   animate   Render a video from a saved slider.
   doctor    Show the device, the libraries and the models. It needs no installed package.
   train     Train an adapter.
   curate    Generate training instructions for a directory of photos.
   evaluate  Compare slider methods on a set of cases."""
-CORE_COMMANDS = ("render", "pick", "animate")
+CORE_COMMANDS = ("render", "morph", "pick", "animate")
 TRAINING_COMMANDS = ("train", "curate", "evaluate")
 TRAINER_ONLY_PACKAGES = ("tensorboard",)
 OPTIONAL_PACKAGES = ("pillow-heif",)  # reading a HEIC file reports its absence
@@ -27,6 +28,10 @@ def run_command() -> None:
     command = sys.argv[1] if len(sys.argv) > 1 else None
     if command in ("-h", "--help"):
         print(USAGE)
+    elif command == "--version":
+        from unislider_core.config.requirements import get_project_version
+
+        print(f"unislider {get_project_version()}")
     elif command == "doctor":
         from unislider_core.cli.doctor import run_doctor
 

@@ -8,7 +8,7 @@ from comfy_api.latest import io
 
 from ..unislider_core.distances.registry import DISTANCES
 from ..unislider_core.errors import UniSliderError
-from ..unislider_core.export.batch_paths import SLIDER_RECORD_FILE_NAME
+from ..unislider_core.export.slider_record import SLIDER_RECORD_FILE_NAME
 from ..unislider_core.export.stored_slider import load_slider
 from ..unislider_core.pipeline.editor import Editor
 from . import inputs

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .adapters.serialization import read_adapter as read_adapter
+    from .batch.run import BatchResult as BatchResult
+    from .batch.run import edit_directory as edit_directory
     from .canvas.edit_region import detect_edit_region as detect_edit_region
     from .config.delivery import DeliverySettings as DeliverySettings
     from .config.settings import ModelSettings as ModelSettings
     from .config.settings import Settings as Settings
     from .distances.base import Distance as Distance
     from .errors import UniSliderError as UniSliderError
-    from .export.batch import BatchResult as BatchResult
-    from .export.batch import edit_directory as edit_directory
     from .export.slider_directory import save_slider as save_slider
     from .export.stored_slider import load_slider as load_slider
+    from .export.video import save_animation as save_animation
     from .export.video import write_video as write_video
     from .images.decoding import read_image as read_image
     from .images.encoding import write_image as write_image
@@ -42,15 +43,15 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "adapters.serialization": ("read_adapter",),
+    "batch.run": ("BatchResult", "edit_directory"),
     "canvas.edit_region": ("detect_edit_region",),
     "config.delivery": ("DeliverySettings",),
     "config.settings": ("ModelSettings", "Settings"),
     "distances.base": ("Distance",),
     "errors": ("UniSliderError",),
-    "export.batch": ("BatchResult", "edit_directory"),
     "export.slider_directory": ("save_slider",),
     "export.stored_slider": ("load_slider",),
-    "export.video": ("write_video",),
+    "export.video": ("save_animation", "write_video"),
     "images.decoding": ("read_image",),
     "images.encoding": ("write_image",),
     "images.io": ("read_photo", "to_image"),

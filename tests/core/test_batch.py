@@ -1,5 +1,6 @@
 """A batch keeps names, lists failures, and resumes after any interruption."""
 
+import copy
 import errno
 import json
 import os
@@ -11,11 +12,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from pillow_heif import from_pillow
 
-from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, read_files, run_failing_command
+from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, read_files, run_failing_command, run_module
+from tests.support.image_files import write_tiff
 from tests.support.paths import REPOSITORY_ROOT
-from unislider_core import Settings, UniSliderError, edit_directory, load_slider, save_slider
-from unislider_core.export.batch_paths import assign_output_names
+from unislider_core import (
+    DeliverySettings,
+    Settings,
+    UniSliderError,
+    edit_directory,
+    load_slider,
+    read_image,
+    save_slider,
+)
+from unislider_core.batch.paths import OutputNames
 from unislider_core.export.provenance import remove_directories
 from unislider_core.storage.output_lock import lock_output_directory
 
@@ -24,7 +35,9 @@ IMAGE_NAMES = ["a.png", "b.png", "c.png"]
 # Exits without any clean-up when the second image is written but not yet renamed.
 KILLED_RUN = """
 import os, sys
+from tests.support.short_prompts import enable_short_prompts
 from unislider_core import Settings, edit_directory, load_editor
+enable_short_prompts()
 rename = os.replace
 os.replace = lambda source, target: os._exit(9) if str(target).endswith("b.png") else rename(source, target)
 settings = Settings(megapixels=0.012, distance="rmse")
@@ -108,16 +121,88 @@ def test_directories_are_removed_from_messages(path):
 
 
 def test_unexpected_exception_fails_one_image(editor, input_directory, tmp_path):
-    frames = []
+    def fail_first_pass(*_):
+        hook.remove()
+        raise ZeroDivisionError("in the model")
 
-    def fail_first_render(frame):
-        frames.append(frame)
-        if len(frames) == 1:
-            raise ZeroDivisionError("in the callback")
-
-    result = run_batch(editor, input_directory, tmp_path, callback=fail_first_render)
-    assert result.failures == {"a.png": "ZeroDivisionError: in the callback"}
+    hook = editor.backbone.transformer.register_forward_pre_hook(fail_first_pass)
+    result = run_batch(editor, input_directory, tmp_path)
+    assert result.failures == {"a.png": "ZeroDivisionError: in the model"}
     assert list(result.files) == ["b.png", "c.png"]
+
+
+@pytest.mark.parametrize("name", ["callback", "image_callback"])
+def test_exception_from_callback_stops_the_batch(editor, input_directory, tmp_path, name):
+    with pytest.raises(ZeroDivisionError):
+        run_batch(editor, input_directory, tmp_path, **{name: lambda *_: 1 / 0})
+    assert json.loads((tmp_path / "values.json").read_bytes())["failures"] == {}
+    assert not list(tmp_path.glob("*.png"))
+
+
+def test_empty_result_is_rendered_again(editor, input_directory, finished_directory, tmp_path):
+    shutil.copytree(finished_directory, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "b.png").write_bytes(b"")
+    assert run_batch(editor, input_directory, tmp_path).resumed_count == 2
+    assert read_files(tmp_path) == read_files(finished_directory)
+
+
+@pytest.mark.parametrize("input_name", ["", "a.png"])
+def test_own_output_is_refused_as_input(editor, finished_directory, input_name):
+    with pytest.raises(UniSliderError, match="it holds the input"):
+        run_batch(editor, finished_directory / input_name, finished_directory)
+
+
+def test_hif_file_is_edited(editor, tmp_path):
+    from_pillow(Image.open(SOURCE_IMAGE_PATH).resize((90, 60))).save(write_images(tmp_path / "photos", {}) / "a.HIF")
+    assert run_batch(editor, tmp_path / "photos", tmp_path / "out").files == {"a.HIF": "a.png"}
+
+
+def test_floating_point_tiff_keeps_its_range_by_default(editor, tmp_path):
+    samples = np.full((60, 90, 3), 0.5, np.float32)
+    samples[:, 60:] = 4
+    write_tiff(write_images(tmp_path / "photos", {"b.png": (90, 60)}) / "a.tif", samples, {})
+    write_mask(tmp_path / "mask.png", np.s_[:, :40])
+    result = run_batch(editor, tmp_path / "photos", tmp_path / "out", mask_path=tmp_path / "mask.png")
+    assert result.files == {"a.tif": "a.tif", "b.png": "b.png"}
+    assert read_image(tmp_path / "out/a.tif").samples[..., 60:].eq(4).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"precision": "bf16"}, "precision fp32, got bf16"), ({"num_inference_steps": 8}, "steps 4, got 8")],
+)
+def test_batch_with_another_backbone_is_refused(editor, input_directory, finished_directory, changes, message):
+    backbone = copy.copy(editor.backbone)
+    backbone.info = replace(backbone.info, **changes)
+    expected = read_files(finished_directory)
+    with pytest.raises(UniSliderError, match=message):
+        run_batch(replace(editor, backbone=backbone), input_directory, finished_directory)
+    assert read_files(finished_directory) == expected
+
+
+@pytest.fixture
+def released_batch(tmp_path, monkeypatch):
+    """The command that wrote the sample in format 2, without its --precision fp32 and --distance cielab."""
+    sample = shutil.copytree(REPOSITORY_ROOT / "tests/data/formats/batch-v2", tmp_path, dirs_exist_ok=True)
+    (sample / "results/coffee.png").unlink()
+    monkeypatch.chdir(REPOSITORY_ROOT)  # by a relative path, the miniature is an unknown Klein with no adapter
+    flags = ["--model", "unislider_core/miniature/model", "--megapixels", 0.012, "--value", 0.6]
+    return ["unislider_core", "render", sample / "photos", "Make it night", "--out", sample / "results", *flags]
+
+
+@pytest.mark.parametrize("flags", [["--distance", "cielab"], []], ids=["original command", "auto distance"])
+def test_released_batch_resumes(released_batch, tmp_path, flags):
+    run_module(*released_batch, "--precision", "fp32", *flags)
+    expected_directory = REPOSITORY_ROOT / "tests/data/formats/batch-v2/results"
+    record = json.loads((tmp_path / "results/values.json").read_bytes())
+    assert (record["axis"], record["settings"]["distance"]) == ("velocity", "cielab")
+    assert (tmp_path / "results/cat.png").read_bytes() == (expected_directory / "cat.png").read_bytes()
+    actual, expected = (Image.open(path / "coffee.png") for path in (tmp_path / "results", expected_directory))
+    assert np.abs(np.array(actual, int) - expected).mean() < 3
+
+
+def test_released_batch_refuses_another_precision(released_batch):
+    assert "precision fp32, got fp16" in run_failing_command(*released_batch, "--precision", "fp16")
 
 
 def test_killed_batch_resumes_to_identical_files(editor, input_directory, finished_directory, tmp_path):
@@ -167,6 +252,8 @@ def test_batch_resumes_after_full_disk(editor, input_directory, finished_directo
         ({"value": 0.5}, "value"),
         ({"settings": replace(SETTINGS, seed=1)}, "seed"),
         ({"image_format": "tiff"}, "format"),
+        ({"delivery": DeliverySettings(long_side=40)}, "long_side"),
+        ({"keep_private_metadata": True}, "keep_private_metadata"),
     ],
 )
 def test_batch_with_other_arguments_is_refused(editor, input_directory, finished_directory, options, name):
@@ -191,7 +278,8 @@ def test_added_source_does_not_replace_another_result(editor, finished_directory
 
 def test_output_names_differ_ignoring_case(tmp_path):
     paths = [tmp_path / name for name in ("a.png", "A.png", "a.jpg", "a.png.jpg", "\u00e9.jpg", "e\u0301.jpg")]
-    names = assign_output_names(paths, ".png", [], tmp_path).values()
+    output_names = OutputNames(paths, tmp_path)
+    names = [output_names.assign(path, ".png") for path in paths]
     assert len({name.lower().replace("e\u0301", "\u00e9") for name in names}) == len(paths)
 
 

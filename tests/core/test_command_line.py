@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import subprocess
 import sys
 import warnings
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 import unislider_core
-from tests.support.commands import SOURCE_IMAGE_PATH
+from tests.support.commands import SOURCE_IMAGE_PATH, run_module
 from tests.support.paths import REPOSITORY_ROOT
 from unislider_core.cli.error_handling import run_command
 
@@ -24,7 +25,8 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 @pytest.mark.parametrize(
     ("arguments", "expected_output"),
     [
-        (["unislider_core", "render", "--help"], "png,jpeg,tiff,webp}"),
+        (["unislider_core", "render", "--help-all"], "png,jpeg,tiff,webp}"),
+        (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--value", "60"], "60% is 0.6"),
         (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--axis", "velocty"], "velocity"),
         (["unislider_core", "render", "missing.jpg", "Add fog", "--out", "out"], "missing.jpg does not exist"),
         (["unislider_core", "pick", "missing", "--value", "0.5", "--out", "a.png"], "missing does not exist"),
@@ -42,6 +44,27 @@ def test_command_answers_without_importing_torch(arguments, expected_output):
     result = subprocess.run(command, cwd=REPOSITORY_ROOT, capture_output=True, text=True, check=False)
     assert "imported torch: False" in result.stdout
     assert expected_output in result.stdout + result.stderr
+
+
+def read_output(capsys, *arguments):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        run_module("unislider_core", *arguments)
+    return capsys.readouterr().out
+
+
+def test_render_help_fits_80_by_24_and_names_real_flags(capsys):
+    short_help = read_output(capsys, "render", "--help")
+    assert len(short_help.splitlines()) < 24
+    assert max(map(len, short_help.splitlines())) <= 80
+    short_flags, all_flags = (
+        {*re.findall("--[a-z-]+", text)} for text in (short_help, read_output(capsys, "render", "--help-all"))
+    )
+    assert short_flags - all_flags == {"--help-all"}
+
+
+def test_version_is_that_of_the_project(capsys):
+    name, version = read_output(capsys, "--version").split()
+    assert f'name = "{name}"\nversion = "{version}"' in (REPOSITORY_ROOT / "pyproject.toml").read_text("utf-8")
 
 
 def test_user_warning_is_not_hidden():

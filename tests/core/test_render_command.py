@@ -167,6 +167,12 @@ def test_saved_slider_is_recognised(home_directory, tmp_path, input_name):
         ([SOURCE_IMAGE_PATH, "Add fog", "--value", 1, "--out", "a.heic"], "must end in one of"),
         ([SOURCE_IMAGE_PATH, "Add fog", "--value", 1, "--out", "a.png", "--format", "tiff"], "does not match"),
         ([".", "Add fog"], "is a directory"),
+        ([SOURCE_IMAGE_PATH, "black.png"], "`unislider morph SOURCE EDITED`"),
+        ([SOURCE_IMAGE_PATH, "black.png", "Add fog", "--value", 1], "pass their directory"),
+        ([SOURCE_IMAGE_PATH, "Add", "fog"], 'quote "Add fog"'),
+        ([SOURCE_IMAGE_PATH], "Pass an instruction"),
+        ([SOURCE_IMAGE_PATH, "--settings-from", "."], "saved slider or batch"),
+        ([SOURCE_IMAGE_PATH, "Add fog", "--review-page"], "is for a batch"),
     ],
 )
 def test_render_rejects_invalid_arguments(tmp_path, monkeypatch, arguments, expected_cause):

@@ -1,8 +1,11 @@
 """Test-only nodes: small models in ComfyUI's own classes, lossless tensor input and output, and probes."""
 
+import copy
+import dataclasses
 import functools
 import gc
 import importlib.util
+import itertools
 import sys
 import time
 import weakref
@@ -201,6 +204,22 @@ def FaultInjectingModel(model, failure_mode):
     model = model.clone()
     model.add_wrapper(comfy.patcher_extension.WrappersMP.DIFFUSION_MODEL, run_with_fault)
     return (model,)
+
+
+@register_node("UNISLIDER_BACKBONE", backbone="UNISLIDER_BACKBONE", failing_photo="INT")
+def OutOfMemoryBackbone(backbone, failing_photo):
+    """Fail to allocate for the photo with this number, counted over all executions."""
+    editor = backbone
+    numbers = itertools.count(1)
+
+    def prepare_conditioning(*arguments):
+        if next(numbers) == failing_photo:
+            raise torch.OutOfMemoryError("injected: out of memory")
+        return editor.backbone.prepare_conditioning(*arguments)
+
+    failing_backbone = copy.copy(editor.backbone)
+    failing_backbone.prepare_conditioning = prepare_conditioning
+    return (dataclasses.replace(editor, backbone=failing_backbone),)
 
 
 @register_node("*", path="STRING")

@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.support.comfy_server import Graph, NodeError
+from tests.support.commands import SOURCE_IMAGE_PATH, read_python_samples
 from tests.support.graphs import add_edit, add_miniature_backbone
 from tests.support.paths import REPOSITORY_ROOT
 from tests.support.references import resize_image
@@ -63,9 +66,9 @@ def test_invalid_photo_does_not_fail_batch(server, source_images, image_scale, m
     masks = torch.ones(3, *IMAGE_SIZE)
     masks[1] = mask_value
     batch, notes = run_edit(server, images, masks, amount=1)
-    assert re.match(f"Photo 2 is unchanged.*{cause}", notes)
-    torch.testing.assert_close(batch[1], images[1], rtol=0, atol=0, equal_nan=True)
-    assert (batch[::2].mean((1, 2, 3)) < 0.6 * images[::2].mean((1, 2, 3))).all()
+    assert re.match(f"Photo 2 is left out.*{cause}", notes)
+    assert len(batch) == 2
+    assert (batch.mean((1, 2, 3)) < 0.6 * images[::2].mean((1, 2, 3))).all()
 
 
 def test_invalid_photo_does_not_fail_list(server, source_images):
@@ -74,8 +77,40 @@ def test_invalid_photo_does_not_fail_list(server, source_images):
     image_list = graph.add("RebatchImages", images=server.add_tensor_input(graph, images), batch_size=1)
     edited = add_edit(graph, add_miniature_backbone(graph), image_list, amount=1)
     (batch,) = server.compute_tensors(graph, graph.add("RebatchImages", images=edited, batch_size=3))
-    assert server.outputs[edited[0]]["text"][0].startswith("Photo 2 is unchanged.")
-    assert (batch[::2].mean((1, 2, 3)) < 0.6 * images[::2].mean((1, 2, 3))).all()
+    assert server.outputs[edited[0]]["text"][0].startswith("Photo 2 is left out.")
+    assert (batch.mean((1, 2, 3)) < 0.6 * images[::2].mean((1, 2, 3))).all()
+
+
+def test_photo_that_runs_out_of_memory_is_left_out(server, source_images):
+    graph = Graph()
+    backbone = graph.add("OutOfMemoryBackbone", backbone=add_miniature_backbone(graph), failing_photo=1)
+    edited = add_edit(graph, backbone, server.add_tensor_input(graph, source_images[:2]), amount=1)
+    (batch,) = server.compute_tensors(graph, edited)
+    assert server.outputs[edited[0]]["text"][0].startswith("Photo 1 is left out. OutOfMemoryError")
+    assert torch.equal(batch, run_edit(server, source_images[1:2], amount=1)[0])
+
+
+def test_only_another_amount_takes_no_render(server, source_images):
+    def run_on_morph_axis(amount, image_index=0):
+        graph = Graph()
+        backbone = graph.add("UniSliderLoadBackbone", model="miniature", axis="morph")
+        backbone = graph.add("OutOfMemoryBackbone", backbone=backbone, failing_photo=2)
+        image = server.add_tensor_input(graph, source_images[image_index][None])
+        return server.compute_tensors(graph, add_edit(graph, backbone, image, amount=amount))[0]
+
+    assert run_on_morph_axis(0.6).mean() < run_on_morph_axis(0.45).mean() < source_images[0].mean()
+    with pytest.raises(NodeError, match="out of memory"):
+        run_on_morph_axis(0.45, image_index=1)
+
+
+def test_http_sample_runs(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.open(SOURCE_IMAGE_PATH).resize((90, 60)).save("photo.jpg")
+    sample, url_count = re.subn(r"http://[\d.:]+", server.url, read_python_samples("docs/programs.md")[1])
+    assert url_count == 1
+    exec(sample, {})
+    assert Image.open("night.png").size == (90, 60)
+    assert np.mean(Image.open("night.png")) < 0.8 * np.mean(Image.open("photo.jpg"))
 
 
 def test_node_fails_if_every_photo_fails(server, source_images):

@@ -66,7 +66,7 @@ def test_installed_version_is_compared_with_the_lower_bound(monkeypatch, version
 def test_usage_lists_every_command(arguments):
     result = run_launch(*arguments)
     listed = {line.split()[0] for line in (result.stdout + result.stderr).splitlines() if line.startswith("  ")}
-    assert listed == {"render", "pick", "animate", "doctor", "train", "curate", "evaluate"}
+    assert listed == {"render", "morph", "pick", "animate", "doctor", "train", "curate", "evaluate"}
 
 
 def test_train_ignores_an_installed_package_named_training(tmp_path):

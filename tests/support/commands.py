@@ -1,5 +1,6 @@
 """Running the commands in this process, which saves importing torch for each."""
 
+import re
 import runpy
 import sys
 from unittest.mock import patch
@@ -32,3 +33,8 @@ def read_files(directory):
     return {
         path.relative_to(directory).as_posix(): path.read_bytes() for path in directory.rglob("*") if path.is_file()
     }
+
+
+def read_python_samples(path):
+    """Return the Python blocks of the Markdown file at `path`, which is relative to the repository."""
+    return re.findall(r"```python\n(.+?)```", (REPOSITORY_ROOT / path).read_text("utf-8"), re.DOTALL)

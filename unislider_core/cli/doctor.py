@@ -2,11 +2,12 @@
 
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..config.model_registry import MODELS
-from ..config.requirements import describe_installation, get_installed_version, list_requirements
+from ..config.requirements import describe_installation, get_installed_version, get_project_version, list_requirements
 from ..errors import UniSliderError
 from ..storage.paths import get_models_directory, list_comfy_directories
 
@@ -15,19 +16,32 @@ MIN_BF16_TRAINING_BYTES = 15 * GB
 
 
 def run_doctor() -> None:
-    """Show the device, the libraries and the models, with the remedy for each problem."""
-    sections: dict[str, Callable[[], Iterator[str]]] = {
-        "Machine": _describe_machine,
-        "Libraries": _describe_libraries,
-        "Models": _describe_models,
+    """Show the device, the libraries and the models, with the remedy for each problem and the next command to run."""
+    usable_models: list[str] = []
+    sections = {
+        "Machine": _describe_machine(),
+        "Libraries": _describe_libraries(),
+        "Models": _describe_models(usable_models),
     }
-    for title, describe in sections.items():
+    print(f"UniSlider {get_project_version()}")
+    for title, lines in sections.items():
         print(title)
         try:
-            for line in describe():
-                print(f"  {line}")
+            for line in lines:
+                print(f"  {line}", flush=True)
         except (ImportError, OSError) as error:  # on Windows, a library that cannot load its DLLs raises OSError
             print(f"  Not checked further: {error}")
+    print(_describe_next_step(usable_models))
+
+
+def _describe_next_step(usable_models: list[str]) -> str:
+    if unsatisfied := [requirement for requirement in list_requirements() if not requirement.is_satisfied()]:
+        return f"Next, install the requirements. {describe_installation(unsatisfied)}"
+    program = f'"{sys.executable}" "{sys.argv[0]}"' if Path(sys.argv[0]).name == "launch.py" else "unislider"
+    command = f'{program} render photo.jpg "Make it night" --out night --model'
+    if usable_models:
+        return f'Next, make a slider from a photo of yours:\n{command} "{usable_models[0]}"'
+    return f"Next, try a photo of yours on the miniature. Without --model, it downloads Klein.\n{command} miniature"
 
 
 def _describe_machine() -> Iterator[str]:
@@ -44,8 +58,6 @@ def _describe_machine() -> Iterator[str]:
         yield f"{torch.cuda.get_device_name()}, {free_bytes / GB:.1f} of {total_bytes / GB:.1f} GB free"
         if total_bytes < MIN_BF16_TRAINING_BYTES:
             yield "On this GPU, train with --precision fp8."
-        if not torch.cuda.is_bf16_supported(including_emulation=False):
-            yield "This GPU has no bf16: render with --precision fp16."
     elif device.type == "cpu":
         remedy = "check the NVIDIA driver" if torch.version.cuda else "install a torch built for it (pytorch.org)"
         yield f"No GPU is in use, so Klein takes minutes a frame. If you have one, {remedy}."
@@ -54,25 +66,15 @@ def _describe_machine() -> Iterator[str]:
 
 
 def _describe_libraries() -> Iterator[str]:
-    unsatisfied = []
+    """It reads only their metadata: importing diffusers takes longer than all the rest."""
     for requirement in list_requirements():
         version = get_installed_version(requirement.name)
-        if requirement.is_satisfied():
-            yield f"{requirement.name} {version}"
-        else:
-            unsatisfied.append(requirement)
-            yield f"{requirement.name} {version or 'is missing'}: expected {requirement.min_version} or later"
-    if unsatisfied:
-        yield describe_installation(unsatisfied)
-    from ..backbones.loading import check_diffusers_import
-
-    try:
-        check_diffusers_import()
-    except UniSliderError as error:
-        yield str(error)
+        expectation = "" if requirement.is_satisfied() else f": expected {requirement.min_version} or later"
+        yield f"{requirement.name} {version or 'is missing'}{expectation}"
 
 
-def _describe_models() -> Iterator[str]:
+def _describe_models(usable_models: list[str]) -> Iterator[str]:
+    """Append each real model that is on disk to `usable_models`, as a value of `--model`."""
     models_directory = get_models_directory()
     existing = next(path for path in (models_directory, *models_directory.absolute().parents) if path.exists())
     free_bytes = shutil.disk_usage(existing).free
@@ -86,14 +88,16 @@ def _describe_models() -> Iterator[str]:
             if is_local
             else find_cached_snapshot(info.name_or_path, "model_index.json", models_directory)
         )
+        if path and not is_local:
+            usable_models.append(info.name)
         yield f"{info.name}: {path or f'not downloaded. Its first use downloads {info.name_or_path}.'}"
-    yield from _describe_single_files(models_directory)
+    yield from _describe_single_files(models_directory, usable_models)
     yield f"dreamsim: {_describe_dreamsim(models_directory)}"
     dinov2_directory = find_cached_snapshot("facebook/dinov2-small", "model.safetensors", models_directory)
     yield f"dinov2: {dinov2_directory or 'not downloaded. Its first use downloads it.'}"
 
 
-def _describe_single_files(models_directory: Path) -> Iterator[str]:
+def _describe_single_files(models_directory: Path, usable_models: list[str]) -> Iterator[str]:
     from ..backbones.identification import resolve_model_info
     from ..backbones.klein.headers import find_component_files
     from ..config.settings import ModelSettings
@@ -107,6 +111,7 @@ def _describe_single_files(models_directory: Path) -> Iterator[str]:
             if "klein" in path.name.lower():  # the directory also holds the files of unrelated models
                 yield f"not usable as --model: {error}"
         else:
+            usable_models.append(str(path))
             yield f'{name}, with {text_encoder_path.name} and {vae_path.name}: use --model "{path}"'
 
 

@@ -9,15 +9,16 @@ import tyro
 from ..config.fields import check_value
 from ..config.settings import Settings
 from ..errors import UniSliderError
-from ..images.formats import IMAGE_SUFFIXES, ImageFormat, check_format_fits, get_image_format
-from ..storage.files import check_file_exists, check_file_is_new
+from ..images.formats import ImageFormat, check_format_fits, get_image_format
+from ..storage.files import check_file_exists
+from .arguments import OutputArguments
 
 if TYPE_CHECKING:
     from ..pipeline.slider import Slider
 
 
-@dataclass(frozen=True)
-class MorphCommand:
+@dataclass(frozen=True, kw_only=True)
+class MorphCommand(OutputArguments):
     """Make a slider from a photo and its edit by any editor, in which things move. No editing model is loaded.
 
     Attributes:
@@ -27,13 +28,12 @@ class MorphCommand:
         value: Instead of a slider, save one image: 0 is the photo, 1 the edit, and -0.5 to 1.5 goes past them.
         frames: The number of stops, including the photo and the edit.
         mask: An image that is white where the edit goes.
-        format: The format of the saved frames; png by default.
+        format: The format of the saved frames: by default png, or tiff for a floating-point file.
         auto_mask: Without a mask, confine a local edit to the region that it changes.
     """
 
     source: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SOURCE")]
     edited: Annotated[tyro.conf.Positional[tuple[Path, ...]], tyro.conf.arg(metavar="EDITED [EDITED ...]")]
-    out: Path
     value: float | None = None
     frames: int = Settings.frames
     mask: Path | None = None
@@ -50,11 +50,11 @@ class MorphCommand:
             with open_staging_directory(self.out) as staging_directory:
                 slider = self._make_slider(self.format or "png")
                 inputs = {"photo": self.source, "edited": self.edited, "mask": self.mask}
-                page_path = write_slider(slider, staging_directory, inputs, self.format)
+                page_path = write_slider(slider, staging_directory, inputs, self.format, self.delivery)
             print(*slider.notes, f"Open {page_path.absolute()}", sep="\n")
         else:
             slider = self._make_slider(get_image_format(self.out))
-            write_image(self.out, pick(slider, self.value).image())
+            write_image(self.out, pick(slider, self.value).image(), self.delivery)
             print(*slider.notes, f"Saved {self.out.absolute()}", sep="\n")
 
     def _check_arguments(self) -> None:
@@ -66,19 +66,18 @@ class MorphCommand:
             check_file_exists(self.mask, "--mask")
         if self.value is not None:
             check_value(self.value, "--value")
-            check_file_is_new(self.out)
-            if self.format not in (None, get_image_format(self.out)):
-                raise UniSliderError(f"--format {self.format} does not match the suffix of --out {self.out}.")
-        elif self.out.suffix.lower() in IMAGE_SUFFIXES and not self.out.is_dir():
+        elif self.writes_single_file:
             raise UniSliderError(f"--out {self.out} names one image: pass --value, or a directory.")
+        self.check_output(self.format, self.value is not None)
 
     def _make_slider(self, image_format: ImageFormat) -> "Slider":
         from ..images.decoding import read_image
+        from ..images.geometry import get_image_size
         from ..images.mask_files import read_mask
         from ..pipeline.morph_slider import make_morph_slider
 
         settings = Settings(frames=self.frames, auto_mask=self.auto_mask)
-        source = read_image(self.source)
-        check_format_fits(image_format, *source.samples.shape[1:])
+        source = read_image(self.source, keep_private_metadata=self.keep_private_metadata)
+        check_format_fits(image_format, *get_image_size(source.samples), self.delivery)
         mask = read_mask(self.mask) if self.mask else None
         return make_morph_slider(source, [read_image(path) for path in self.edited], settings, mask=mask)

@@ -1,4 +1,4 @@
-"""A terminal progress bar that advances with each render."""
+"""A terminal progress bar."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,8 +7,13 @@ from tqdm import tqdm
 
 
 @contextmanager
-def show_render_progress(max_render_count: int | None = None) -> Iterator[Callable[[object], object]]:
-    """Yield a frame callback. The bar is hidden unless stderr is a terminal."""
-    with tqdm(total=max_render_count, unit="render", disable=None) as bar:
-        yield lambda _: bar.update()
+def show_progress(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a callback that takes a count and a total. The bar is hidden unless stderr is a terminal."""
+    with tqdm(unit=unit, disable=None) as bar:
+
+        def update_bar(count: int, total: int) -> None:
+            bar.total = total
+            bar.update(count - bar.n)
+
+        yield update_bar
         bar.total = bar.n

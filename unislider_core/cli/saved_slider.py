@@ -1,35 +1,33 @@
 """`unislider pick` and `unislider animate`, which take frames from a saved slider."""
 
-from dataclasses import asdict, dataclass, replace
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
 from ..config.choices import EasingName
-from ..config.fields import check_value, make_field, validate_value
+from ..config.fields import check_value, validate_value
 from ..config.limits import MAX_ANIMATION_FRAMES, MAX_PIXELS
 from ..config.model_registry import MODELS, get_model_info
-from ..config.settings import ModelSettings
 from ..errors import UniSliderError
-from ..images.formats import check_format_fits, check_video_options, get_image_format
-from ..storage.files import check_file_exists, check_file_is_new
+from ..images.formats import check_format_fits, check_video_options, get_image_format, is_frame_directory
+from ..storage.files import check_directory_is_empty, check_file_exists, check_file_is_new
+from .arguments import OptionalModelSettings, OutputArguments
 
 if TYPE_CHECKING:
     from ..pipeline.slider import Slider
 
-
-@dataclass(frozen=True)
-class _OptionalModelSettings(ModelSettings):
-    model: str | None = make_field(None, "The model that the slider was made with, for exact frames.")  # type: ignore[assignment]
+DEFAULT_FRAME_COUNT = 48
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SavedSliderCommand:
+class _SavedSliderCommand(OutputArguments):
     slider_directory: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SLIDER_DIRECTORY")]
     """A directory that `unislider render`, `unislider morph` or the Save node wrote."""
-    model: _OptionalModelSettings
-    """The model that the slider was made with."""
+    model: OptionalModelSettings
+    """The model that the slider was made with, for exact frames."""
     adapter: Path | None = None
     """The adapter or LoRA that the slider was made with."""
     distance: str | None = None
@@ -37,11 +35,10 @@ class _SavedSliderCommand:
     exact: bool = True
     """With --model or --adapter, the model renders the frames between stops. Otherwise they are morphs."""
 
-    def _check_paths(self, output_path: Path) -> None:
+    def _check_inputs(self) -> None:
         check_file_exists(self.slider_directory, "Slider directory")
         if self.adapter:
             check_file_exists(self.adapter, "--adapter")
-        check_file_is_new(output_path)
 
     def _load_slider(self, values: list[float]) -> "Slider":
         """Load the model only if one of `values` needs it. A wrong one may take a long download, so check first."""
@@ -53,13 +50,15 @@ class _SavedSliderCommand:
         stop_values = {stop.value for stop in record.stops}
         is_requested = self.exact and (self.model.model or self.adapter)
         if not (is_requested and record.has_exact_frames and any(0 < value < 1 for value in {*values} - stop_values)):
-            return load_slider(self.slider_directory)
+            return load_slider(self.slider_directory, keep_private_metadata=self.keep_private_metadata)
         identity = record.identity
-        model = ModelSettings(**asdict(replace(self.model, model=self.model.model or ModelSettings.model)))
+        model = self.model.resolve()
         if (model_name := get_model_info(model.model).name) in MODELS and model_name != identity.model:
             raise UniSliderError(f"The slider was made with model {identity.model}, got {model_name}: pass that model.")
         editor = load_editor(model, self.adapter, identity.axis, lora_scale=identity.lora_scale or 1)
-        return load_slider(self.slider_directory, editor, distance=self.distance)
+        return load_slider(
+            self.slider_directory, editor, distance=self.distance, keep_private_metadata=self.keep_private_metadata
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,18 +71,16 @@ class PickCommand(_SavedSliderCommand):
     """A new file that ends in .png, .tif, .jpg or .webp."""
 
     def run(self) -> None:
-        self._check_paths(self.out)
-        image_format = get_image_format(self.out)
+        self._check_inputs()
+        self.check_output(None, is_single_file=True)
         check_value(self.value, "--value")
         from ..images.encoding import write_image
         from ..pipeline.single_edit import pick
-        from .progress import show_render_progress
 
         slider = self._load_slider([self.value])
-        check_format_fits(image_format, *slider.request.canvas.size)
-        with show_render_progress() as callback:
-            result = pick(slider, self.value, exact=slider.editor is not None, callback=callback)
-        write_image(self.out, result.image())
+        check_format_fits(get_image_format(self.out), *slider.request.canvas.size, self.delivery)
+        result = pick(slider, self.value, exact=slider.editor is not None)
+        write_image(self.out, result.image(), self.delivery)
         print(*result.notes, f"Saved {self.out.absolute()}", sep="\n")
 
 
@@ -92,30 +89,68 @@ class AnimateCommand(_SavedSliderCommand):
     """Render a video of a saved slider, from the photo to the full edit."""
 
     out: Path
-    """A new file that ends in .mp4, .gif or .webp."""
-    frames: int = 48
-    """The number of frames from the photo to the edit."""
+    """A new file that ends in .mp4, .gif or .webp, or a new directory for a PNG sequence."""
+    seconds: float | None = None
+    """The length of the video, with the return of a ping-pong."""
+    frames: int | None = None
+    """Instead of --seconds, the number of frames from the photo to the edit; 48 by default."""
     easing: EasingName = "ease in and out"
     """How the value changes over time."""
     ping_pong: bool = False
     """Return to the photo, for a loop. It takes no more renders."""
     fps: float = 24
     """Frames per second."""
-    megapixels: float = 1
-    """The largest size of a frame. 0 is the photo's size."""
+    megapixels: float | None = None
+    """The largest size of a frame. 0 is the photo's size. By default 1, unless --long-side is given."""
 
     def run(self) -> None:
-        self._check_paths(self.out)
-        check_video_options(self.out, self.fps)
-        validate_value("--frames", self.frames, int, 2, MAX_ANIMATION_FRAMES)
-        validate_value("--megapixels", self.megapixels, float, 0, MAX_PIXELS // 10**6)
-        from ..export.video import write_video
-        from ..pipeline.animation import eased, render_video_frames
-        from .progress import show_render_progress
+        self._check_arguments()
+        from ..export.video import save_animation
+        from ..images.geometry import MEGAPIXEL, limit_size_to_area
+        from .progress import show_progress
 
-        values = eased(self.frames, self.easing)
+        values = self._get_values()
         slider = self._load_slider(values)
-        with show_render_progress(self.frames) as callback:
-            frames = render_video_frames(slider, values, self.ping_pong, self.megapixels, callback)
-        write_video(self.out, frames, self.fps)
-        print(*slider.notes, f"Saved {len(frames)} frames in {self.out.absolute()}", sep="\n")
+        source_size = slider.path.canvas.size
+        is_default_size = self.megapixels is None and not self.delivery.long_side
+        max_pixels = MEGAPIXEL * (1 if is_default_size else self.megapixels or math.inf)
+        long_side = min(max(limit_size_to_area(source_size, max_pixels)), self.delivery.long_side or MAX_PIXELS)
+        delivery = replace(self.delivery, long_side=long_side)
+        with show_progress("frame") as callback:
+            height, width = save_animation(
+                slider, self.out, values, self.fps, delivery=delivery, progress_callback=callback
+            )
+        notes = list(slider.notes)
+        if (height, width) != (size := delivery.get_output_size(*source_size)):
+            notes.append(f"H.264 needs even sides, so {size[1]} x {size[0]} lost an edge pixel. Other formats keep it.")
+        if is_default_size and size != source_size:
+            notes.append(f"Pass --megapixels 0 for the photo's size, {source_size[1]} x {source_size[0]}.")
+        elif (self.delivery.long_side or 0) > max(source_size):
+            notes.append(f"The photo is {source_size[1]} x {source_size[0]}, and is never enlarged.")
+        print(*notes, f"Saved {len(values)} frames of {width} x {height} in {self.out.absolute()}", sep="\n")
+
+    def _check_arguments(self) -> None:
+        self._check_inputs()
+        is_sequence = is_frame_directory(self.out)
+        (check_directory_is_empty if is_sequence else check_file_is_new)(self.out)
+        check_video_options(self.out, self.fps, self.delivery.quality, is_sequence)
+        validate_value("--frames", self.frames, int | None, 2, MAX_ANIMATION_FRAMES)
+        validate_value("--megapixels", self.megapixels, float | None, 0, MAX_PIXELS // 10**6)
+        if self.seconds is not None:
+            if self.frames:
+                raise UniSliderError("Pass --seconds or --frames, not both.")
+            max_count = 2 * (MAX_ANIMATION_FRAMES - 1) if self.ping_pong else MAX_ANIMATION_FRAMES
+            if not 2 <= self.seconds * self.fps <= max_count:
+                raise UniSliderError(
+                    f"--seconds times --fps must be 2 to {max_count}, got {self.seconds * self.fps:g}."
+                )
+
+    def _get_values(self) -> list[float]:
+        from ..pipeline.animation import eased, make_ping_pong
+
+        if self.seconds is None:
+            values = eased(self.frames or DEFAULT_FRAME_COUNT, self.easing)
+            return make_ping_pong(values) if self.ping_pong else values
+        frame_count = round(self.seconds * self.fps)
+        values = eased(frame_count // 2 + 1 if self.ping_pong else frame_count, self.easing)
+        return values + values[frame_count - len(values) : 0 : -1]  # with an odd count, the edit shows twice

@@ -41,6 +41,13 @@ def list_requirements() -> list[Requirement]:
     return [Requirement.parse(text) for text in texts]
 
 
+def get_project_version() -> str | None:
+    """Return the version in the clone's pyproject.toml, else that of the installed distribution."""
+    if (PACK_DIRECTORY / "launch.py").is_file():
+        return tomllib.loads((PACK_DIRECTORY / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    return get_installed_version("unislider")
+
+
 def get_installed_version(name: str) -> str | None:
     try:
         return metadata.version(name)

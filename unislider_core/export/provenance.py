@@ -20,25 +20,29 @@ ABSOLUTE_DIRECTORY_PATTERN = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|~)?[\\/]+
 def serialize_provenance(
     identity: EditorIdentity, instruction: str, settings: Settings, inputs: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """Return the entries that `slider.json` and `values.json` share. `settings` are resolved."""
+    """Return the entries of `slider.json` that say how it was made. `settings` are resolved."""
     return {
         "instruction": instruction,
         **asdict(identity),
-        "inputs": {name: _remove_directory(value, name == "model") for name, value in (inputs or {}).items()},
+        "inputs": serialize_inputs(inputs),
         "settings": asdict(settings),
     }
+
+
+def serialize_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: _remove_directory(value, name == "model") for name, value in (inputs or {}).items()}
 
 
 def serialize_stop(stop: Stop) -> dict[str, Any]:
     return {name: getattr(stop, name) for name in ("value", "strength", "progress", "step", "blended")}
 
 
-def compute_file_digest(paths: Iterable[Path]) -> str:
+def compute_file_digest(paths: Iterable[Path], length: int | None = DIGEST_LENGTH) -> str:
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()[:DIGEST_LENGTH]
+    return digest.hexdigest()[:length]
 
 
 def remove_directories(message: str, directories: Iterable[Path]) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..config.delivery import DeliverySettings
 from ..config.limits import MAX_BATCH_BYTES
 from ..images.encoding import write_image
 from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
@@ -14,10 +15,9 @@ from ..pipeline.slider import Slider
 from ..storage.background_writer import BackgroundWriter
 from ..storage.files import make_partial_path, replace_path, write_json
 from ..storage.output_lock import lock_output_directory
-from .batch_paths import SLIDER_RECORD_FILE_NAME
 from .provenance import serialize_provenance, serialize_stop
 from .slider_figures import PAGE_FILE_NAME, write_figures_and_page
-from .slider_record import FORMAT_VERSION
+from .slider_record import FORMAT_VERSION, SLIDER_RECORD_FILE_NAME
 from .slider_state import write_state
 
 
@@ -27,6 +27,7 @@ def save_slider(
     inputs: Mapping[str, Any] | None = None,
     *,
     image_format: ImageFormat | None = None,
+    delivery: DeliverySettings | None = None,
 ) -> Path:
     """Save each stop at full size, a page with a draggable slider, and what `load_slider` needs.
 
@@ -36,6 +37,7 @@ def save_slider(
         inputs: The files that the slider was made from, by any label. Only their names are recorded.
         image_format: The frames' format: "png", "jpeg", "tiff" or "webp". By default png, or tiff for a
             floating-point file.
+        delivery: The frames' size, quality and colour space. `state/` still holds the source at full size.
 
     Returns:
         The path of the page, `index.html`.
@@ -45,7 +47,7 @@ def save_slider(
         OSError: A file cannot be written. `directory` is then left as it was.
     """
     with open_staging_directory(Path(directory)) as staging_directory:
-        return write_slider(slider, staging_directory, inputs, image_format)
+        return write_slider(slider, staging_directory, inputs, image_format, delivery)
 
 
 @contextmanager
@@ -61,22 +63,27 @@ def open_staging_directory(directory: Path) -> Iterator[Path]:
 
 
 def write_slider(
-    slider: Slider, staging_directory: Path, inputs: Mapping[str, Any] | None, image_format: ImageFormat | None
+    slider: Slider,
+    staging_directory: Path,
+    inputs: Mapping[str, Any] | None,
+    image_format: ImageFormat | None,
+    delivery: DeliverySettings | None,
 ) -> Path:
     """Write the files of `save_slider`, move them to the parent once all exist, and return the page's path."""
     image_format = image_format or get_default_format(slider.path.canvas.source)
-    check_format_fits(image_format, *slider.path.canvas.size)
+    check_format_fits(image_format, *slider.path.canvas.size, delivery)
     stops: list[dict[str, Any]] = [
         serialize_stop(stop) | {"position": stop.position, "file": f"frames/{index:03}{get_suffix(image_format)}"}
         for index, stop in enumerate(slider.stops)
     ]
     with BackgroundWriter(MAX_BATCH_BYTES) as writer:
         for stop, entry in zip(slider.stops, stops, strict=True):
-            task = partial(write_image, staging_directory / entry["file"], stop.compose_image())
+            task = partial(write_image, staging_directory / entry["file"], stop.compose_image(), delivery)
             writer.submit(task, slider.path.canvas.source.samples.nbytes)
             del task  # its image would stay in memory while the next one is composed
         write_figures_and_page(slider, staging_directory, stops)
-    state = write_state(slider, staging_directory, staging_directory / stops[0]["file"])
+    source_path = staging_directory / stops[0]["file"] if delivery in (None, DeliverySettings()) else None
+    state = write_state(slider, staging_directory, source_path)
     request = slider.request
     record = {
         "format_version": FORMAT_VERSION,

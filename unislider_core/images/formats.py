@@ -20,10 +20,8 @@ OUTPUT_FORMATS_BY_SUFFIX: dict[str, ImageFormat] = {
     ".webp": "webp",
 }
 IMAGE_SUFFIXES = {*OUTPUT_FORMATS_BY_SUFFIX, ".jfif", ".jpe", ".jif", ".bmp", ".heic", ".heif", ".hif", ".avif", ".gif"}
-VIDEO_SUFFIXES = (".mp4", ".gif", ".webp")
 HIDDEN_PREFIXES = (".", "__MACOSX")
-MAX_FPS = 120
-MAX_GIF_FPS = 50  # browsers play a shorter frame duration as 100 ms
+MAX_FPS_BY_SUFFIX = {".mp4": 120, ".gif": 50, ".webp": 90}  # browsers play a frame of up to 10 ms for 100 ms
 MAX_SIDES: dict[ImageFormat, int] = {"jpeg": 65_500, "webp": 16_383}
 
 
@@ -59,12 +57,19 @@ def check_format_fits(
         )
 
 
-def check_video_options(path: Path, fps: float) -> None:
-    if path.suffix.lower() not in VIDEO_SUFFIXES:
-        raise UniSliderError(f"The output file must end in one of {', '.join(VIDEO_SUFFIXES)}, got {path}.")
-    max_fps = MAX_GIF_FPS if path.suffix.lower() == ".gif" else MAX_FPS
-    if not 1 <= fps <= max_fps:
-        raise UniSliderError(f"fps must be in [1, {max_fps}], got {fps}.")
+def is_frame_directory(path: Path) -> bool:
+    """Return whether an animation at `path` is a PNG sequence."""
+    return path.is_dir() or not path.suffix
+
+
+def check_video_options(path: Path, fps: float, quality: int | None = None, is_sequence: bool = False) -> None:
+    suffix = ".png" if is_sequence else path.suffix.lower()
+    if not is_sequence and suffix not in MAX_FPS_BY_SUFFIX:
+        raise UniSliderError(f"The output file must end in one of {', '.join(MAX_FPS_BY_SUFFIX)}, got {path}.")
+    if not 1 <= fps <= (max_fps := MAX_FPS_BY_SUFFIX.get(suffix, MAX_FPS_BY_SUFFIX[".mp4"])):
+        raise UniSliderError(f"fps must be between 1 and {max_fps} for {suffix}, got {fps:g}.")
+    if quality and suffix in (".gif", ".png"):
+        raise UniSliderError(f"quality {quality} needs .mp4 or .webp, got {suffix}.")
 
 
 def list_image_files(directory: Path, *, recursive: bool = False) -> list[Path]:

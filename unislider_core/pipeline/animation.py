@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import torch
@@ -13,7 +15,9 @@ from ..config.limits import MAX_ANIMATION_FRAMES
 from ..errors import UniSliderError
 from ..images.allocation import allocate_images
 from ..images.geometry import MEGAPIXEL, Size, limit_frame_size_for_batch, limit_size_to_area
+from ..images.source_image import SourceImage
 from .exact import ExactRenderer
+from .progress import ProgressCallback
 from .renderer import FrameCallback
 from .slider import Slider, Stop
 
@@ -64,8 +68,10 @@ def animate(
     size: Size | None = None,
     callback: FrameCallback | None = None,
     exact: bool = True,
+    *,
+    progress_callback: ProgressCallback | None = None,
 ) -> Tensor:
-    """Return the frame at each of `values`.
+    """Return the frame at each of `values`. `save_animation` writes a video with no limit on its size.
 
     Args:
         slider: From `make_slider`, `make_morph_slider` or `load_slider`.
@@ -74,6 +80,7 @@ def animate(
         callback: Called with each render, [3, h, w]; for a morph, with each frame.
         exact: Have the slider's model, if it has one, render each distinct value between 0 and 1, and up to a sixth
             of them again. Otherwise, and on the `morph` axis, the frames are morphs and take no render.
+        progress_callback: Called with the number of finished distinct values, and their total.
 
     Returns:
         float32 [N, 3 or 4, H, W] in 0..1.
@@ -86,12 +93,45 @@ def animate(
     size = limit_frame_size_for_batch(size or canvas.size, len(values), canvas.channel_count)
     canvas = canvas.resize_to(size)
     batch = allocate_images(len(values), canvas.channel_count, *size)
-    for stop in generate_stops(slider, sorted(set(values)), exact, callback):
+    for stop in generate_stops(slider, sorted(set(values)), exact, callback, progress_callback):
         image = stop.compose(canvas.with_edit_region(stop.path.canvas.edit_region))
         batch[[index for index, value in enumerate(values) if value == stop.value]] = image
         if callback and stop.path is slider.path:
             callback(image[:3])
     return batch
+
+
+@torch.no_grad()
+def generate_images(
+    slider: Slider,
+    values: Sequence[float],
+    size: Size,
+    exact: bool,
+    temporary_directory: Path,
+    progress_callback: ProgressCallback | None = None,
+) -> Iterator[SourceImage]:
+    """Yield the frame at each of `values`, in the source's bit depth and colour space, and in constant memory.
+
+    A morph is composed again when its value returns. An exact frame would take a render, so it is read from a file.
+    """
+    _check_values(values)
+    canvas = slider.path.canvas.resize_to(size)
+    stop_values = sorted(set(values)) if exact and slider.editor else list(values)
+    stops = generate_stops(slider, stop_values, exact, None, progress_callback)
+    images = (stop.compose_image(canvas.with_edit_region(stop.path.canvas.edit_region)) for stop in stops)
+    if stop_values == list(values):
+        yield from images
+        return
+    with TemporaryFile(dir=temporary_directory) as file:
+        entries = {}
+        for value, image in zip(stop_values, images, strict=True):
+            entries[value] = (file.tell(), image.metadata)
+            file.write(image.samples.permute(1, 2, 0).contiguous().numpy().data)
+        for offset, metadata in map(entries.__getitem__, values):
+            samples = allocate_images(canvas.channel_count, *size, dtype=image.samples.dtype)
+            file.seek(offset)
+            file.readinto(samples.permute(1, 2, 0).numpy().data)
+            yield replace(image, samples=samples, metadata=metadata)
 
 
 def render_video_frames(
@@ -122,13 +162,26 @@ def _check_values(values: Sequence[float]) -> None:
 
 
 def generate_stops(
-    slider: Slider, values: Sequence[float], exact: bool, callback: FrameCallback | None = None
+    slider: Slider,
+    values: Sequence[float],
+    exact: bool,
+    callback: FrameCallback | None = None,
+    progress_callback: ProgressCallback | None = None,
 ) -> Iterator[Stop]:
-    """Yield the frame at each of the increasing `values`. Only one exact frame is held at a time."""
+    """Yield the frame at each of `values`, which must increase if they are exact. One frame is held at a time."""
     rendered_values = [value for value in values if 0 < value < 1 and exact and slider.editor]
-    if not rendered_values:
-        yield from (replace(slider.get_stop(value), value=value) for value in values)
-        return
+    stops = (
+        _render_stops(slider, values, rendered_values, callback) if rendered_values else map(slider.get_stop, values)
+    )
+    for index, (value, stop) in enumerate(zip(values, stops, strict=True), 1):
+        yield replace(stop, value=value)
+        if progress_callback:
+            progress_callback(index, len(values))
+
+
+def _render_stops(
+    slider: Slider, values: Sequence[float], rendered_values: list[float], callback: FrameCallback | None
+) -> Iterator[Stop]:
     renderer = ExactRenderer(slider, callback)
     targets = renderer.plan_animation(rendered_values)
     tolerances = MAX_STEP_ERROR * np.gradient([0, *targets, 1])[1:-1]
@@ -142,4 +195,4 @@ def generate_stops(
             retry_budget -= max(0, renderer.session.render_count - render_count - 1)
         else:
             stop = slider.get_stop(value)
-        yield replace(stop, value=value)
+        yield stop

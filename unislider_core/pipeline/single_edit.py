@@ -1,12 +1,13 @@
 """Single images: a source edited to one value, or one more frame of a slider."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from ..canvas.change_mask import compute_change_mask
+from ..canvas.validation import ImageInput, MaskInput
 from ..config.fields import check_value
 from ..config.settings import Settings
 from ..images.source_image import SourceImage
@@ -17,11 +18,12 @@ from ..placement.path_length import VALUE_TOLERANCE, solve_path_value
 from .editor import Editor
 from .exact import ExactRenderer
 from .model_slider import render_morph_path, start_session
-from .morph_slider import collect_morph_notes, create_morph_metric, measure_morph_values
+from .morph_edit import MorphEdit
+from .progress import ProgressCallback, count_renders
 from .renderer import FrameCallback
 from .request import EditRequest
 from .session import RenderSession
-from .slider import Slider, Stop, interpolate_position
+from .slider import Slider, Stop
 from .warnings import collect_warnings
 
 DEFAULT_RENDER_BUDGET = 8  # the most for one value, the edit's own included
@@ -37,12 +39,14 @@ class EditResult:
         stop: The frame and its measurements. A raw strength is not measured, so its value and progress are NaN.
         render_count: How many frames were rendered for it.
         notes: Warnings for the user.
+        morph_edit: From `edit` on the `morph` axis, what gives any other value with no render.
     """
 
     request: EditRequest
     stop: Stop
     render_count: int
     notes: tuple[str, ...] = ()
+    morph_edit: MorphEdit | None = field(default=None, repr=False)
 
     def picture(self) -> Tensor:
         """Return the frame at the source's size, as a float32 sRGB tensor [3 or 4, H, W] in 0..1."""
@@ -60,21 +64,22 @@ class EditResult:
 @torch.no_grad()
 def edit(
     editor: Editor,
-    source_image: Tensor | SourceImage,
+    source_image: ImageInput,
     instruction: str,
     amount: float,
     settings: Settings | None = None,
     *,
     raw: bool = False,
-    mask: Tensor | None = None,
-    references: Sequence[Tensor] = (),
+    mask: MaskInput | None = None,
+    references: Sequence[ImageInput] = (),
     callback: FrameCallback | None = None,
+    progress_callback: ProgressCallback | None = None,
 ) -> EditResult:
     """Edit `source_image` part of the way, so that different images look equally edited.
 
     Args:
         editor: From `load_editor`.
-        source_image: An sRGB tensor [C, H, W] in 0..1, or the result of `read_image`.
+        source_image: An sRGB tensor [C, H, W] in 0..1, an array [H, W, C], a PIL image, or `read_image`'s result.
         instruction: What to change, without how much.
         amount: The value: 0 is the source, and 1 the full edit. From -0.5 to 1.5 it continues past them.
         settings: By default, `Settings()`. `frames` and `placement` are unused.
@@ -83,6 +88,7 @@ def edit(
         mask: [H, W] in 0..1. Pixels where it is 0 do not change.
         references: More images for the instruction to refer to.
         callback: Called with each render, [3, h, w].
+        progress_callback: Called with the number of finished renders, and the most that it may take.
 
     Returns:
         The result, whose `picture()` is the image.
@@ -95,12 +101,23 @@ def edit(
     if raw:
         editor = replace(editor, axis=editor.axis.raw_axis)
     request = EditRequest.create(editor, source_image, instruction, settings, mask, references)
+    is_single_render = raw or editor.axis.is_morph or not 0 < amount < 1
+    callback = count_renders(
+        callback, progress_callback, 1 if is_single_render else settings.budget or DEFAULT_RENDER_BUDGET
+    )
     if raw:
         return _render_strength(editor, request, amount, callback)
     if amount == 0:
         keyframes = (request.canvas.native_atlas,) * 2
         return EditResult(request, Stop(0, 0, 0, KeyframePath(request.canvas, (0, 1), keyframes, False)), 0)
-    return (_solve_morph_value if editor.axis.is_morph else _solve_rendered_value)(editor, request, amount, callback)
+    if editor.axis.is_morph:
+        return replace(pick_morph_edit(MorphEdit.render(editor, request, callback), request, amount), render_count=1)
+    return _solve_rendered_value(editor, request, amount, callback)
+
+
+def pick_morph_edit(morph_edit: MorphEdit, request: EditRequest, value: float) -> EditResult:
+    """Return what `edit` returns for `request` at `value`, with no render."""
+    return EditResult(request, morph_edit.get_stop(request.canvas, value), 0, morph_edit.notes, morph_edit)
 
 
 @torch.no_grad()
@@ -146,20 +163,6 @@ def _render_strength(
         path = RenderSession(editor, request, callback).make_path([strength])
     notes = (*collect_warnings(editor, {}), *path.canvas.collect_notes())
     return EditResult(request, Stop(torch.nan, strength, torch.nan, path), 1, notes)
-
-
-def _solve_morph_value(
-    editor: Editor, request: EditRequest, value: float, callback: FrameCallback | None
-) -> EditResult:
-    path = render_morph_path(editor, request, callback)
-    position = progress = value
-    if 0 < value < 1:
-        settings = replace(request.settings, placement="aimed")
-        metric = create_morph_metric(path, settings, editor.backbone.model_manager)
-        position = interpolate_position(measure_morph_values(path, settings, metric), value)
-        progress = metric.compute_progress(position)
-    notes = (*collect_warnings(editor, {}), *collect_morph_notes(path))
-    return EditResult(request, Stop(value, position, progress, path), 1, notes)
 
 
 def _solve_rendered_value(

@@ -1,0 +1,127 @@
+"""`values.json`, the record from which a batch resumes. Like a slider's, it is untrusted."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, fields
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ..config.delivery import DeliverySettings
+from ..config.model_registry import get_model_info
+from ..config.settings import Settings
+from ..errors import UniSliderError
+from ..export.slider_record import resolve_stored_file
+from ..pipeline.identity import EditorIdentity
+from ..storage.files import write_json
+from ..storage.resume_record import (
+    check_arguments_match,
+    make_invalid_record_error,
+    make_mismatch_error,
+    read_resume_record,
+)
+from .paths import list_non_empty_files
+
+RECORD_FILE_NAME = "values.json"
+JOURNAL_FILE_NAME = ".values.jsonl"
+FORMAT_VERSION = 3
+
+
+class PhotoEntry(BaseModel):
+    model_config = ConfigDict(extra="allow")  # a stop's measurements
+
+    source: str
+    source_digest: str  # of the photo and its mask
+    mask: str | None = None
+    file: str
+    renders: int
+    notes: list[str]
+
+
+class BatchRecord(BaseModel):
+    instruction: str
+    identity: EditorIdentity  # its fields are top-level keys of the file
+    inputs: dict[str, Any]
+    settings: Settings
+    value: float
+    format: str
+    delivery: DeliverySettings = DeliverySettings()
+    keep_private_metadata: bool | None = None  # version 2 kept it without being asked
+    references_digest: str
+    photos: list[PhotoEntry] = []
+
+    def get_arguments(self) -> dict[str, Any]:
+        """Return what, besides `identity`, a resumed run must repeat."""
+        arguments = self.model_dump(exclude={"identity", "inputs", "settings", "delivery", "photos"}, exclude_none=True)
+        return arguments | asdict(self.settings) | asdict(self.delivery)
+
+
+def read_batch_record(directory: Path) -> BatchRecord | None:
+    """Return the record of `directory` with the entries of its journal, or None if it has none."""
+    path = resolve_stored_file(directory, RECORD_FILE_NAME)
+    if not (data := read_resume_record(path, "photos", FORMAT_VERSION)):
+        return None
+    identity = {spec.name: data[spec.name] for spec in fields(EditorIdentity) if spec.name in data}
+    if data.get("format_version") == 2 and isinstance(flags := data.get("inputs"), dict):  # only they name these two
+        precision = flags.get("precision")
+        identity["precision"] = get_model_info(data.get("model", "")).precision if precision == "auto" else precision
+        identity["num_inference_steps"] = flags.get("lightning_steps")
+    try:
+        record = BatchRecord.model_validate(data | {"identity": identity})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise make_invalid_record_error(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    except UniSliderError as error:
+        raise make_invalid_record_error(path, str(error)) from error
+    journal_path = resolve_stored_file(directory, JOURNAL_FILE_NAME)
+    for line in journal_path.read_bytes().splitlines() if journal_path.exists() else []:
+        with suppress(ValueError):  # a kill or a full disk can truncate a line
+            record.photos.append(PhotoEntry.model_validate(json.loads(line)))
+    return record
+
+
+class BatchLog:
+    """The finished photos of a locked output directory.
+
+    An entry is appended to a journal before its image gets its name, so a photo is finished exactly when both
+    exist. `save` merges the journal into the record; rewriting the record for each photo would take quadratic time.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._lock = Lock()
+        record = read_batch_record(directory)
+        self._entries = {entry.source: entry for entry in record.photos} if record else {}
+        self.record = record if self.get_finished_entries() else None  # with no result, any arguments may restart it
+
+    def get_finished_entries(self) -> dict[str, PhotoEntry]:
+        """Return the entries whose image exists, by source file name."""
+        file_names = set(list_non_empty_files(self._directory))
+        return {source: entry for source, entry in sorted(self._entries.items()) if entry.file in file_names}
+
+    def start(self, record: BatchRecord) -> None:
+        """Save `record`. Except for its `inputs`, it must agree with the record of any finished photo."""
+        if self.record:
+            if difference := self.record.identity.describe_difference(record.identity):
+                raise make_mismatch_error(self._directory, "batch", difference)
+            check_arguments_match(self._directory, "batch", self.record.get_arguments(), record.get_arguments())
+        self.record = record
+        self._entries = self.get_finished_entries()  # the name of a deleted image may go to another source
+        self.save({}, [])
+
+    def append(self, entry: PhotoEntry) -> None:
+        with self._lock, (self._directory / JOURNAL_FILE_NAME).open("a", encoding="ascii") as journal:
+            journal.write(f"\n{json.dumps(entry.model_dump())}")
+            journal.flush()
+            os.fsync(journal.fileno())
+            self._entries[entry.source] = entry
+
+    def save(self, failures: dict[str, str], skipped: list[str]) -> None:
+        assert self.record
+        data = self.record.model_copy(update={"photos": list(self.get_finished_entries().values())}).model_dump()
+        header = {"format_version": FORMAT_VERSION, **data.pop("identity")}
+        write_json(self._directory / RECORD_FILE_NAME, header | data | {"failures": failures, "skipped": skipped})
+        (self._directory / JOURNAL_FILE_NAME).unlink(missing_ok=True)

@@ -1,0 +1,318 @@
+"""Editing many image files to one value, so that a failure loses one image and an interruption loses none."""
+
+import errno
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..canvas.validation import ImageInput, prepare_mask
+from ..config.delivery import DeliverySettings
+from ..config.fields import check_value
+from ..config.settings import Settings
+from ..correspondence.matching import load_patch_matcher
+from ..distances.registry import load_distance
+from ..errors import UniSliderError
+from ..export.provenance import remove_directories, serialize_inputs, serialize_stop
+from ..images.decoding import verify_image
+from ..images.encoding import encode_image
+from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
+from ..images.geometry import get_image_size
+from ..images.mask_files import read_mask
+from ..images.source_image import SourceImage
+from ..pipeline.editor import Editor
+from ..pipeline.progress import ProgressCallback
+from ..pipeline.renderer import FrameCallback
+from ..pipeline.single_edit import EditResult
+from ..storage.background_writer import BackgroundWriter
+from ..storage.files import write_bytes_atomic
+from ..storage.output_lock import lock_output_directory
+from .paths import MaskLookup, OutputNames, list_input_files
+from .photo_editor import PhotoEditor, PhotoFile, resolve_auto
+from .record import RECORD_FILE_NAME, BatchLog, BatchRecord, PhotoEntry
+from .review_page import REVIEW_PAGE_FILE_NAME, write_review_page
+
+logger = logging.getLogger(__name__)
+
+type DecodedPhoto = tuple[PhotoFile, SourceImage, Tensor | None]
+
+DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT)
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """The outcome of `edit_directory`.
+
+    Attributes:
+        files: The name of each finished output file, by the name of its source.
+        resumed_count: How many of `files` an earlier run had finished.
+        failures: The cause of each failure, by the name of the source.
+        skipped: The names in the input directory that are not images. Hidden files are not listed.
+        notes: Warnings about the edits.
+    """
+
+    files: dict[str, str]
+    resumed_count: int
+    failures: dict[str, str]
+    skipped: list[str]
+    notes: list[str]
+
+    def summarize(self, location: str) -> str:
+        """Return one line with the numbers of saved, resumed and skipped files. `location` names the output."""
+        summary = f"Saved {len(self.files)} of {len(self.files) + len(self.failures)} images in {location}"
+        if self.resumed_count:
+            summary += f" ({self.resumed_count} from an earlier run)"
+        if self.skipped:
+            names = ", ".join(self.skipped[:5]) + (", ..." if len(self.skipped) > 5 else "")
+            summary += f"; skipped {len(self.skipped)} with no image suffix ({names})"
+        return summary
+
+
+@dataclass(frozen=True)
+class BatchOutput:
+    """What is written for each photo. `edit_directory` describes the fields."""
+
+    value: float
+    image_format: ImageFormat | None
+    delivery: DeliverySettings
+    keep_private_metadata: bool
+
+    def __post_init__(self) -> None:
+        check_value(self.value)
+        get_suffix(self.image_format or "png")
+        check_format_fits(self.image_format or "png", 1, 1, self.delivery)
+
+
+def edit_directory(
+    editor: Editor,
+    input_path: Path | str,
+    output_directory: Path | str,
+    instruction: str,
+    value: float,
+    settings: Settings | None = None,
+    *,
+    mask_path: Path | str | None = None,
+    references: Sequence[ImageInput] = (),
+    image_format: ImageFormat | None = None,
+    delivery: DeliverySettings | None = None,
+    keep_private_metadata: bool = False,
+    edits_from: Path | str | None = None,
+    review_page: bool = False,
+    callback: FrameCallback | None = None,
+    image_callback: ProgressCallback | None = None,
+) -> BatchResult:
+    """Edit each image of a directory to one value, keeping its name, bit depth, profile and metadata.
+
+    The same call resumes an interrupted batch, and renders no finished image again.
+
+    Args:
+        editor: From `load_editor`.
+        input_path: A directory of images, or one image. Subdirectories are not read.
+        output_directory: A new or empty directory, or that of an earlier call with the same arguments.
+        instruction: What to change.
+        value: 0 is the source, and 1 the full edit. From -0.5 to 1.5 it continues past them.
+        settings: The render settings.
+        mask_path: One mask file for all images, or a directory with a mask named after each image.
+        references: Further images that the instruction refers to.
+        image_format: "png", "jpeg", "tiff" or "webp". By default png, or tiff for a floating-point file.
+        delivery: A smaller size, a lossy quality, or conversion to sRGB.
+        keep_private_metadata: Also copy the location and the serial numbers.
+        edits_from: An earlier batch's directory. On the `morph` axis, a photo that it edited with the same editor,
+            instruction, settings, mask and references takes no render.
+        review_page: Also write `review.html`, which shows each result beside its original.
+        callback: Called with each rendered frame. An exception from either callback stops the batch.
+        image_callback: Called with the number of processed images and the number of all images.
+
+    Returns:
+        The saved files, and the cause of each image's failure. A failure stops no other image.
+
+    Raises:
+        UniSliderError: An argument is invalid, or `output_directory` is in use or holds something else.
+        OSError: The disk is full.
+    """
+    output = BatchOutput(value, image_format, delivery or DeliverySettings(), keep_private_metadata)
+    with open_batch(Path(input_path), Path(output_directory), Path(mask_path) if mask_path else None, output) as batch:
+        editor, settings = resolve_auto(editor, settings or Settings(), batch.log.record)
+        photo_editor = PhotoEditor.create(editor, instruction, settings, references)
+        photo_editor = replace(photo_editor, batch_directories=[Path(edits_from)] if edits_from else [])
+        return batch.run(photo_editor, review_page, callback=callback, image_callback=image_callback)
+
+
+def make_batch_record(
+    photo_editor: PhotoEditor, output: BatchOutput, inputs: Mapping[str, Any] | None = None
+) -> BatchRecord:
+    return BatchRecord(
+        instruction=photo_editor.instruction,
+        identity=photo_editor.identity,
+        inputs=serialize_inputs(inputs),
+        settings=photo_editor.settings,
+        value=output.value,
+        format=output.image_format or "png",
+        delivery=output.delivery,
+        keep_private_metadata=output.keep_private_metadata,
+        references_digest=photo_editor.references_digest,
+    )
+
+
+@contextmanager
+def open_batch(input_path: Path, directory: Path, mask_path: Path | None, output: BatchOutput) -> Iterator["Batch"]:
+    """List and check the inputs and lock the output `directory`, which needs no model."""
+    image_paths, skipped = list_input_files(input_path, directory)
+    image_size = None if input_path.is_dir() else verify_image(input_path)
+    if mask_path and not mask_path.is_dir():
+        mask = read_mask(mask_path)
+        prepare_mask(mask, image_size or get_image_size(mask))
+        del mask  # this frame lives as long as the batch
+    with lock_output_directory(directory, RECORD_FILE_NAME):
+        yield Batch(image_paths, skipped, MaskLookup(mask_path), directory, output, BatchLog(directory))
+
+
+class _BatchAborted(BaseException):
+    """Carries an error that is no photo's failure past `Batch._record_failure`."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+@dataclass(eq=False)
+class Batch:
+    """One thread reads the next photo, and others compose and encode earlier ones, while the model runs."""
+
+    image_paths: list[Path]
+    skipped: list[str]
+    masks: MaskLookup
+    directory: Path
+    output: BatchOutput
+    log: BatchLog
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def run(
+        self,
+        photo_editor: PhotoEditor,
+        review_page: bool = False,
+        inputs: Mapping[str, Any] | None = None,
+        callback: FrameCallback | None = None,
+        image_callback: ProgressCallback | None = None,
+    ) -> BatchResult:
+        self.log.start(make_batch_record(photo_editor, self.output, inputs))
+        finished_entries = self.log.get_finished_entries()
+        photo_editor = replace(
+            photo_editor,
+            get_editor=_abort_on_error(partial(self._load_networks, photo_editor)),
+            batch_directories=[self.directory, *photo_editor.batch_directories],
+        )
+        callback = callback and _abort_on_error(callback)
+        output_names = OutputNames(self.image_paths, self.directory)
+        report_progress = image_callback or (lambda *_: None)
+
+        def process_photo(reading: Future[DecodedPhoto | None], writer: BackgroundWriter) -> None:
+            """In the loop's own scope, `result` would hold its images while the next photo renders."""
+            if decoded_photo := reading.result():
+                photo, source, mask = decoded_photo
+                image_format = self.output.image_format or get_default_format(source)
+                check_format_fits(image_format, *get_image_size(source.samples), self.output.delivery)
+                result = photo_editor.edit(photo, source, mask, self.output.value, callback=callback)
+                name = output_names.assign(photo.path, get_suffix(image_format))
+                task = partial(self._save_result, photo_editor, photo, result, name, image_format)
+                writer.submit(task, 2 * source.samples.nbytes)
+
+        try:
+            with BackgroundWriter() as writer, ThreadPoolExecutor(1, "unislider-reader") as reader:
+                readings = (reader.submit(self._read_photo, path, finished_entries) for path in self.image_paths)
+                next_reading = next(readings)
+                for index, path in enumerate(self.image_paths):
+                    report_progress(index, len(self.image_paths))
+                    reading = next_reading
+                    next_reading = next(readings, reading)
+                    with self._record_failure(path.name):
+                        process_photo(reading, writer)
+        except _BatchAborted as abort:
+            raise abort.error from abort.error.__cause__
+        finally:
+            self.log.save(dict(sorted(self.failures.items())), self.skipped)
+        result = self._make_result(finished_entries)
+        if review_page and result.files:
+            parent = self.image_paths[0].parent
+            result_paths = {parent / source: self.directory / name for source, name in result.files.items()}
+            write_review_page(self.directory / REVIEW_PAGE_FILE_NAME, photo_editor.instruction, result_paths)
+        report_progress(len(self.image_paths), len(self.image_paths))
+        return result
+
+    def _load_networks(self, photo_editor: PhotoEditor) -> Editor:
+        """A network that cannot be loaded is one error, not one for each image."""
+        editor = photo_editor.get_editor()
+        if self.output.value:
+            load_distance(photo_editor.settings.distance, editor.backbone.model_manager)
+            if editor.axis.is_morph:
+                load_patch_matcher(editor.backbone.model_manager)
+        return editor
+
+    def _read_photo(self, path: Path, finished_entries: Mapping[str, PhotoEntry]) -> DecodedPhoto | None:
+        """Return None for a finished photo."""
+        photo = PhotoFile.create(path, self.masks.find_mask(path))
+        if not (entry := finished_entries.get(path.name)):
+            return photo, *photo.read(self.output.keep_private_metadata)
+        if entry.source_digest != photo.digest:
+            raise UniSliderError(f"The image or its mask changed: delete {entry.file} to render it again.")
+        return None
+
+    @torch.inference_mode()  # the mode is thread-local, and ComfyUI's tensors need it
+    def _save_result(
+        self, photo_editor: PhotoEditor, photo: PhotoFile, result: EditResult, name: str, image_format: ImageFormat
+    ) -> None:
+        with self._record_failure(photo.path.name):
+            photo_editor.store_edit(self.directory, photo, result)
+            parts = encode_image(result.image(), image_format, self.output.delivery)
+            entry = PhotoEntry(
+                source=photo.path.name,
+                source_digest=photo.digest,
+                mask=photo.mask_path.name if photo.mask_path else None,
+                file=name,
+                renders=result.render_count,
+                notes=list(result.notes),
+                **serialize_stop(result.stop),
+            )
+            self.log.append(entry)
+            write_bytes_atomic(self.directory / name, *parts)
+
+    @contextmanager
+    def _record_failure(self, source_name: str) -> Iterator[None]:
+        """Record any exception as that image's failure. A full disk would fail all the others, so it propagates."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in DISK_FULL_ERRNOS:
+                raise
+            logger.debug("%s failed.", source_name, exc_info=True)
+            message = str(error) if isinstance(error, UniSliderError) else f"{type(error).__name__}: {error}"
+            directories = [self.image_paths[0].parent, self.directory]
+            directories += [self.masks.path, self.masks.path.parent] if self.masks.path else []
+            self.failures[source_name] = remove_directories(message, directories)
+
+    def _make_result(self, resumed_entries: Mapping[str, PhotoEntry]) -> BatchResult:
+        source_names = {path.name for path in self.image_paths} - self.failures.keys()
+        entries = {name: entry for name, entry in self.log.get_finished_entries().items() if name in source_names}
+        return BatchResult(
+            files={name: entry.file for name, entry in entries.items()},
+            resumed_count=len(entries.keys() & resumed_entries.keys()),
+            failures=dict(sorted(self.failures.items())),
+            skipped=self.skipped,
+            notes=list(dict.fromkeys(note for entry in entries.values() for note in entry.notes)),
+        )
+
+
+def _abort_on_error[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            raise _BatchAborted(error) from error
+
+    return call
