@@ -160,7 +160,7 @@ def test_saved_slider_is_recognised(home_directory, tmp_path, input_name):
         ([SOURCE_IMAGE_PATH, "Add fog", "--value", 60], "60% is 0.6"),
         ([SOURCE_IMAGE_PATH, "Add fog", "--model", "klien"], "klien"),
         ([SOURCE_IMAGE_PATH, "Add fog", "--adapter", "missing.safetensors"], "missing.safetensors does not exist"),
-        ([SOURCE_IMAGE_PATH, "Add fog", "--model", "miniature", "--adapter", "other.safetensors"], "Klein 4B"),
+        ([SOURCE_IMAGE_PATH, "Add fog", "--model", "miniature", "--adapter", "other.safetensors"], "klein-4b"),
         ([SOURCE_IMAGE_PATH, "Add fog", "--out", "."], "is not empty"),
         ([SOURCE_IMAGE_PATH, "Add fog", "--out", "a.png"], "pass one photo and --value"),
         ([SOURCE_IMAGE_PATH, "Add fog", "--value", 1, "--out", "black.png"], "black.png exists"),

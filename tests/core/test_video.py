@@ -13,6 +13,7 @@ from tests.support.measurements import record_passes
 from tests.support.paths import REPOSITORY_ROOT
 from unislider_core import UniSliderError, animate, load_slider, read_photo, save_animation, write_video
 from unislider_core.images import geometry
+from unislider_core.pipeline import animation
 
 SLIDER_DIRECTORY = REPOSITORY_ROOT / "tests/data/formats/slider-v2"
 COLOURS = np.array([(200, 40, 30), (30, 180, 60), (40, 60, 220)])
@@ -92,12 +93,15 @@ def test_video_of_three_seconds_lasts_three_seconds(tmp_path, fps, flags):
         assert len(list(container.decode(video=0))) == 3 * fps
 
 
-def test_png_sequence_runs_from_photo_to_edit_and_back(tmp_path):
+@pytest.mark.parametrize("max_spool_bytes", [0, 10**9])
+def test_png_sequence_runs_from_photo_to_edit_and_back(tmp_path, monkeypatch, max_spool_bytes):
+    monkeypatch.setattr(animation, "MAX_SPOOL_BYTES", max_spool_bytes)
     run_animate(tmp_path / "frames", "--seconds", 1, "--fps", 4, "--ping-pong")
     frames = [np.array(Image.open(path)) for path in sorted((tmp_path / "frames").iterdir())]
     stops = [np.array(Image.open(SLIDER_DIRECTORY / f"frames/00{index}.png")) for index in (0, 1, 2, 1)]
     np.testing.assert_allclose(np.mean(frames, (1, 2, 3)), np.mean(stops, (1, 2, 3)), atol=1)
     np.testing.assert_array_equal(frames[0], stops[0])
+    np.testing.assert_array_equal(frames[1], frames[3])
 
 
 @pytest.mark.parametrize(("name", "expected_size"), [("a.mp4", (44, 28)), ("a.webp", (45, 29))])
@@ -137,10 +141,10 @@ def test_exact_ping_pong_renders_each_value_once(editor, velocity_slider, tmp_pa
     with record_passes(editor) as passes:
         expected = animate(velocity_slider, [0.37, 0.85])
         pass_count = len(passes)
-        save_animation(velocity_slider, tmp_path / "frames", [0.37, 0.85, 0.37])
+        save_animation(velocity_slider, tmp_path / "frames", [0.85, 0.37, 0.85])
     assert len(passes) == 2 * pass_count
     actual = torch.stack([read_photo(path) for path in sorted((tmp_path / "frames").iterdir())])
-    torch.testing.assert_close(actual, expected[[0, 1, 0]], atol=1 / 255, rtol=0)
+    torch.testing.assert_close(actual, expected[[1, 0, 1]], atol=1 / 255, rtol=0)
 
 
 def test_video_as_photo_is_named_as_unsupported(tmp_path):

@@ -26,6 +26,8 @@ from ..pipeline.single_edit import EditResult, edit, pick_morph_edit
 from .record import BatchRecord
 from .stored_edit import read_stored_edit, write_stored_edit
 
+STATE_DIRECTORY_NAME = "state"
+
 
 @dataclass(frozen=True, eq=False)
 class PhotoFile:
@@ -94,7 +96,7 @@ class PhotoEditor:
         """The name is a digest of all that determines the edit, so no record has to be compared."""
         inputs = (self.identity, self.instruction, self.settings, self.references_digest, photo.digest)
         name = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:DIGEST_LENGTH]
-        return resolve_stored_file(directory, f"state/{name}.bin")
+        return resolve_stored_file(directory, f"{STATE_DIRECTORY_NAME}/{name}.bin")
 
 
 def resolve_auto(

@@ -21,6 +21,7 @@ from ..correspondence.matching import load_patch_matcher
 from ..distances.registry import load_distance
 from ..errors import UniSliderError
 from ..export.provenance import remove_directories, serialize_inputs, serialize_stop
+from ..export.slider_record import resolve_stored_file
 from ..images.decoding import verify_image
 from ..images.encoding import encode_image
 from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
@@ -32,10 +33,10 @@ from ..pipeline.progress import ProgressCallback
 from ..pipeline.renderer import FrameCallback
 from ..pipeline.single_edit import EditResult
 from ..storage.background_writer import BackgroundWriter
-from ..storage.files import write_bytes_atomic
+from ..storage.files import remove_partial_files, write_bytes_atomic
 from ..storage.output_lock import lock_output_directory
 from .paths import MaskLookup, OutputNames, list_input_files
-from .photo_editor import PhotoEditor, PhotoFile, resolve_auto
+from .photo_editor import STATE_DIRECTORY_NAME, PhotoEditor, PhotoFile, resolve_auto
 from .record import RECORD_FILE_NAME, BatchLog, BatchRecord, PhotoEntry
 from .review_page import REVIEW_PAGE_FILE_NAME, write_review_page
 
@@ -171,6 +172,8 @@ def open_batch(input_path: Path, directory: Path, mask_path: Path | None, output
         prepare_mask(mask, image_size or get_image_size(mask))
         del mask  # this frame lives as long as the batch
     with lock_output_directory(directory, RECORD_FILE_NAME):
+        if (state_directory := resolve_stored_file(directory, STATE_DIRECTORY_NAME)).is_dir():
+            remove_partial_files(state_directory)
         yield Batch(image_paths, skipped, MaskLookup(mask_path), directory, output, BatchLog(directory))
 
 

@@ -1,5 +1,7 @@
 """Animations along a slider."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +17,7 @@ from ..config.limits import MAX_ANIMATION_FRAMES
 from ..errors import UniSliderError
 from ..images.allocation import allocate_images
 from ..images.geometry import MEGAPIXEL, Size, limit_frame_size_for_batch, limit_size_to_area
-from ..images.source_image import SourceImage
+from ..images.source_image import ImageMetadata, SourceImage
 from .exact import ExactRenderer
 from .progress import ProgressCallback
 from .renderer import FrameCallback
@@ -29,6 +31,7 @@ EASINGS: dict[str, Callable[[float], float]] = {
 }
 MAX_STEP_ERROR = 0.15  # a frame that misses its value by more than this share of a step is rendered again
 FRAMES_PER_RETRY = 6
+MAX_SPOOL_BYTES = 2_000_000_000
 
 
 def eased(count: int, easing: EasingName = "ease in and out") -> list[float]:
@@ -93,11 +96,14 @@ def animate(
     size = limit_frame_size_for_batch(size or canvas.size, len(values), canvas.channel_count)
     canvas = canvas.resize_to(size)
     batch = allocate_images(len(values), canvas.channel_count, *size)
-    for stop in generate_stops(slider, sorted(set(values)), exact, callback, progress_callback):
+    distinct_values = sorted(set(values))
+    for number, stop in enumerate(generate_stops(slider, distinct_values, exact, callback), 1):
         image = stop.compose(canvas.with_edit_region(stop.path.canvas.edit_region))
         batch[[index for index, value in enumerate(values) if value == stop.value]] = image
         if callback and stop.path is slider.path:
             callback(image[:3])
+        if progress_callback:
+            progress_callback(number, len(distinct_values))
     return batch
 
 
@@ -112,26 +118,35 @@ def generate_images(
 ) -> Iterator[SourceImage]:
     """Yield the frame at each of `values`, in the source's bit depth and colour space, and in constant memory.
 
-    A morph is composed again when its value returns. An exact frame would take a render, so it is read from a file.
+    When a value returns, as in a ping-pong, its frame is read from a temporary file. Past `MAX_SPOOL_BYTES`, a morph
+    is composed again instead.
     """
     _check_values(values)
     canvas = slider.path.canvas.resize_to(size)
-    stop_values = sorted(set(values)) if exact and slider.editor else list(values)
-    stops = generate_stops(slider, stop_values, exact, None, progress_callback)
-    images = (stop.compose_image(canvas.with_edit_region(stop.path.canvas.edit_region)) for stop in stops)
-    if stop_values == list(values):
-        yield from images
-        return
-    with TemporaryFile(dir=temporary_directory) as file:
-        entries = {}
-        for value, image in zip(stop_values, images, strict=True):
-            entries[value] = (file.tell(), image.metadata)
-            file.write(image.samples.permute(1, 2, 0).contiguous().numpy().data)
-        for offset, metadata in map(entries.__getitem__, values):
-            samples = allocate_images(canvas.channel_count, *size, dtype=image.samples.dtype)
-            file.seek(offset)
-            file.readinto(samples.permute(1, 2, 0).numpy().data)
-            yield replace(image, samples=samples, metadata=metadata)
+    remaining_counts = Counter(values)
+    is_spooled = (exact and slider.editor) or len(remaining_counts) * canvas.source.samples.nbytes <= MAX_SPOOL_BYTES
+    stops = generate_stops(slider, sorted(remaining_counts) if is_spooled else values, exact)
+    report_progress = progress_callback or (lambda *_: None)
+    with TemporaryFile(dir=temporary_directory) as spool:
+        entries: dict[float, tuple[int, ImageMetadata]] = {}  # the offset in `spool`, by value
+        for index, value in enumerate(values):
+            remaining_counts[value] -= 1
+            if value in entries:
+                samples = allocate_images(canvas.channel_count, *size, dtype=canvas.source.samples.dtype)
+                spool.seek(entries[value][0])
+                spool.readinto(samples.permute(1, 2, 0).numpy().data)
+                image = replace(canvas.source, samples=samples, metadata=entries[value][1])
+            else:
+                for stop in stops:
+                    image = stop.compose_image(canvas.with_edit_region(stop.path.canvas.edit_region))
+                    if is_spooled and remaining_counts[stop.value]:
+                        entries[stop.value] = (spool.seek(0, os.SEEK_END), image.metadata)
+                        spool.write(image.samples.permute(1, 2, 0).contiguous().numpy().data)
+                    if stop.value == value:
+                        break
+                    report_progress(index, len(values))  # lets the caller cancel
+            yield image
+            report_progress(index + 1, len(values))
 
 
 def render_video_frames(
@@ -162,26 +177,13 @@ def _check_values(values: Sequence[float]) -> None:
 
 
 def generate_stops(
-    slider: Slider,
-    values: Sequence[float],
-    exact: bool,
-    callback: FrameCallback | None = None,
-    progress_callback: ProgressCallback | None = None,
+    slider: Slider, values: Sequence[float], exact: bool, callback: FrameCallback | None = None
 ) -> Iterator[Stop]:
     """Yield the frame at each of `values`, which must increase if they are exact. One frame is held at a time."""
     rendered_values = [value for value in values if 0 < value < 1 and exact and slider.editor]
-    stops = (
-        _render_stops(slider, values, rendered_values, callback) if rendered_values else map(slider.get_stop, values)
-    )
-    for index, (value, stop) in enumerate(zip(values, stops, strict=True), 1):
-        yield replace(stop, value=value)
-        if progress_callback:
-            progress_callback(index, len(values))
-
-
-def _render_stops(
-    slider: Slider, values: Sequence[float], rendered_values: list[float], callback: FrameCallback | None
-) -> Iterator[Stop]:
+    if not rendered_values:
+        yield from (replace(slider.get_stop(value), value=value) for value in values)
+        return
     renderer = ExactRenderer(slider, callback)
     targets = renderer.plan_animation(rendered_values)
     tolerances = MAX_STEP_ERROR * np.gradient([0, *targets, 1])[1:-1]
@@ -195,4 +197,4 @@ def _render_stops(
             retry_budget -= max(0, renderer.session.render_count - render_count - 1)
         else:
             stop = slider.get_stop(value)
-        yield stop
+        yield replace(stop, value=value)
