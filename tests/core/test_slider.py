@@ -39,7 +39,7 @@ def test_default_slider_has_even_cielab_steps(default_slider):
 
 
 def test_default_slider_has_even_root_lpips_steps(default_slider, cpu_model_manager):
-    assert compute_cv(compute_root_lpips_steps(default_slider.compose_frames(), cpu_model_manager)) <= 0.35
+    assert compute_cv(compute_root_lpips_steps(default_slider.compose_frames(), cpu_model_manager)) <= 0.28
 
 
 def test_uneven_slider_reports_its_visible_steps(editor, source_image, fast_settings):

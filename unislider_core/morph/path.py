@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Self
 
 import torch
@@ -133,15 +134,8 @@ class KeyframePath:
                 nearer_end = warp_image(self._get_tile(layers[0].index, crop_index), layers[0].offset)
                 colour_change = self._blend_tile(position, crop_index) - nearer_end
             return Tile(colour_change, source_offset, layers=layers)
-        transfer = None
-        if self.canvas.restores_detail:
-            transfers = [self._get_detail_transfer(layer.index, crop_index)[None] for layer in layers]
-            size = max(map(get_image_size, transfers))
-            transfers = [
-                layer.weight * warp_image(matrices.expand(-1, -1, *size), layer.offset)[0]
-                for layer, matrices in zip(layers, transfers, strict=True)
-            ]
-            transfer = torch.stack(transfers).sum(0)
+        transfers = (layer.weight * self._warp_detail_transfer(layer, crop_index) for layer in layers)
+        transfer = reduce(torch.add, transfers)[0] if self.canvas.restores_detail else None
         return Tile(self._blend_tile(position, crop_index), source_offset, transfer)
 
     def _get_tile(self, index: int, crop_index: int, scale: float = 1) -> Tensor:
@@ -157,14 +151,16 @@ class KeyframePath:
             offset = _chain_offsets(compute_offsets(self.match_keyframes(pair)[crop_index].field, 1)[0], offset)
         return offset
 
-    def _get_detail_transfer(self, index: int, crop_index: int) -> Tensor:
+    def _warp_detail_transfer(self, layer: Layer, crop_index: int) -> Tensor:
+        """Return the matrices [1, 9, h, w] with which the source's detail shows in `layer`."""
+        index = layer.index
         if not index:
-            return torch.eye(3).view(9, 1, 1)
+            return torch.eye(3, device=self.canvas.device).view(1, 9, 1, 1)
         if (index, crop_index) not in self._detail_transfers:
             offset = self._compute_source_offset(index, crop_index) if self.moves_detail else None
             transfer = self.canvas.crops[crop_index].estimate_detail_transfer(self._get_tile(index, crop_index), offset)
-            self._detail_transfers[index, crop_index] = transfer.cpu()
-        return self._detail_transfers[index, crop_index]
+            self._detail_transfers[index, crop_index] = transfer[None].half().cpu()
+        return warp_image(self._detail_transfers[index, crop_index].to(self.canvas.device).float(), layer.offset)
 
 
 def _chain_offsets(last: Tensor | None, first: Tensor | None) -> Tensor | None:

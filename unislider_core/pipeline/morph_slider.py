@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from ..morph.own_images import check_aspect_ratios, prepare_keyframes
 from ..morph.path import KeyframePath
 from ..placement.curve import ProgressCurve
 from ..placement.paper import place_bisect
-from ..placement.path_length import compute_path_values
+from ..placement.path_length import MIN_LENGTH
 from .identity import EditorIdentity
 from .metric import PathMetric
 from .request import EditRequest, check_settings
@@ -32,6 +33,9 @@ from .warnings import describe_unevenness
 
 MEASURED_PIXELS = 320 * 320  # the default distances see 224 x 224
 MEASURED_STEP_COUNT = 10  # at least; it does not depend on `frames`, so a value has one meaning
+# Between two keyframes the pixels change at a constant rate. A step is at most this multiple of their median step, as
+# a learned distance also reacts to a change of one level on a flat background, which nobody can see.
+MAX_LENGTH_RATIO = 2.5
 SWEEP_POSITION_COUNT = 17
 UNRELATED_NOTE = "The images have little in common, so the slider fades from one to the other and nothing moves."
 
@@ -112,13 +116,15 @@ def place_morph_stops(
 
 def measure_morph_values(path: KeyframePath, settings: Settings, metric: PathMetric) -> dict[float, float]:
     """Return the value at evenly spaced positions, which include the keyframes."""
-    segment_count = len(path.positions) - 1
-    positions = np.linspace(0, 1, segment_count * math.ceil(MEASURED_STEP_COUNT / segment_count) + 1).tolist()
     if settings.placement == "uniform":
         return {0.0: 0.0, 1.0: 1.0}
+    segment_count = len(path.positions) - 1
+    positions = np.linspace(0, 1, segment_count * math.ceil(MEASURED_STEP_COUNT / segment_count) + 1).tolist()
     if settings.spacing == "progress":
         return {position: metric.compute_progress(position) for position in positions}
-    return compute_path_values(metric.compute_step_length, positions)
+    lengths = np.reshape([metric.compute_step_length(*pair) for pair in pairwise(positions)], (segment_count, -1))
+    lengths = lengths.clip(MIN_LENGTH, MAX_LENGTH_RATIO * np.median(lengths, axis=1, keepdims=True) + MIN_LENGTH)
+    return dict(zip(positions, [0.0, *(lengths.cumsum() / lengths.sum()).tolist()], strict=True))
 
 
 def collect_morph_notes(path: KeyframePath) -> list[str]:

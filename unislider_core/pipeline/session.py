@@ -63,7 +63,7 @@ class RenderSession:
         """Render strength 1, and decide the edit region.
 
         Raises:
-            NoChangeError: The edit is within the VAE's own error, both in pixels and by the distance.
+            NoChangeError: The edit has no region, and is within the VAE's own error, in pixels and by the distance.
         """
         settings = self._request.settings
         tiles = [renderer.render(1.0) for renderer in self._renderers]
@@ -73,7 +73,7 @@ class RenderSession:
         self._finish_frame(1.0, tiles)
         reconstruction = self._composite(self._reconstruction, 1.0)
         edit_error = self._composite(self._frames[1.0], 1.0).dist(self._source_image)
-        if edit_error <= 1.5 * reconstruction.dist(self._source_image):
+        if self._canvas.edit_region is None and edit_error <= 1.5 * reconstruction.dist(self._source_image):
             margin = 1 if settings.detail else 1.5  # without detail, the edit has the VAE's error too
             reconstruction = self._canvas.metric_box.crop(reconstruction)
             if self.metric.edit_distance <= margin * self.metric.compute_distance_from_source(reconstruction):
