@@ -285,7 +285,7 @@ def test_lora_slider_reopens_with_recorded_scale(tmp_path):
     run_module("unislider_core", "render", photo, "", "--out", tmp_path / "slider", *flags, *render_flags)
     run_module("unislider_core", "pick", tmp_path / "slider", "--value", 0.5, "--out", tmp_path / "a.png", *flags)
     source, middle, edited = map(read_photo, [photo, tmp_path / "a.png", tmp_path / "slider/frames/001.png"])
-    assert source.dist(middle) / source.dist(edited) == pytest.approx(0.5, abs=0.05)
+    assert source.dist(middle) / middle.dist(edited) == pytest.approx(1, abs=0.15)
 
 
 def test_animate_command_writes_mp4_of_photo_with_odd_sides(slider_directory, tmp_path):

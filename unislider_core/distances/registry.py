@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 
 from ..errors import UniSliderError
-from ..model_manager import ModelManager
+from ..model_manager import MODEL_LOCK, ModelManager
 from .base import Distance
 from .clip import ClipDistance
 from .colour import CielabDistance, ColourAwareDistance
@@ -38,7 +38,7 @@ def add_colour(name: str) -> str:
 def load_distance(name: str, model_manager: ModelManager) -> Distance:
     """Load the distance `name`: a key of `DISTANCES`, or `module:Class` for a subclass of `Distance`."""
     distance_class = None if name in DISTANCES else _import_distance_class(name)
-    with torch.inference_mode(False):  # so that training can use the same instance
+    with MODEL_LOCK, torch.inference_mode(False):  # so that training can use the same instance
         try:
             distance = distance_class() if distance_class else DISTANCES[name](model_manager)
         except UniSliderError as error:
