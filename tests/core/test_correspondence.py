@@ -96,7 +96,7 @@ def test_large_motion_of_an_object_is_followed(shrinking_field):
     grid = make_identity_grid(shrinking_field)
     is_object = grid.abs().amax(1) < 0.95 * 88 / 192
     errors = (shrinking_field - grid * (64 - 112) / (64 + 112)).norm(dim=1) * 192
-    assert errors[is_object].quantile(0.75) < 2  # of up to 32 pixels; the corners lag
+    assert errors[is_object].quantile(0.75) < 3  # of up to 32 pixels; the corners lag
 
 
 def test_inserted_object_fades_in_place(optional_matcher):

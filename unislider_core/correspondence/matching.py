@@ -18,6 +18,8 @@ MAX_GRID_SIDE = 28
 NEIGHBOUR_RADIUS = 1.5  # in patches
 RIVAL_RADIUS = 2.5
 COHERENCE_RADIUS = 3.2
+MIN_VOTES = 1.8  # the summed confidence of the coherent neighbours
+MIN_GAIN = 0.1
 DISTANCE_PENALTY = 0.2  # similarity, for a motion across the whole image
 TEMPERATURE = 0.04
 
@@ -66,8 +68,11 @@ class PatchMatcher:
         # A match also needs neighbours that move like it.
         motions = (ends - starts) / get_cell_size(features).flatten()
         is_coherent = (distances < COHERENCE_RADIUS) & (torch.cdist(motions, motions) < 0.5 + 0.5 * distances)
-        confidences *= apply_smoothstep(is_coherent.float() @ confidences - confidences, 0.5, 3)
-        gains = (best - similarity.where(distances < NEIGHBOUR_RADIUS, -1).amax(1)).relu()
+        votes = is_coherent.float() @ confidences - confidences
+        confidences *= apply_smoothstep(votes, MIN_VOTES, 3)
+        end_in_place, start_in_place = candidates.where(radii.flip(0) < NEIGHBOUR_RADIUS, -1).amax(2)
+        # An occluded patch resembles its visible neighbour, which is nearly as well matched where it is.
+        gains = (best - start_in_place).relu() * (best > end_in_place + MIN_GAIN)
         tensors = (features, (ends + starts) / 2, (ends - starts) / 2, confidences, gains, best)
         return Matches(*(tensor.cpu() for tensor in tensors))
 
