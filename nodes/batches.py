@@ -145,7 +145,8 @@ class Remap(io.ComfyNode):
             node_id="UniSliderRemap",
             display_name="UniSlider Remap",
             category=inputs.CATEGORY,
-            description="Selects evenly spaced frames from any ordered batch, such as a LoRA sweep or a video.",
+            description="Selects evenly spaced frames from an ordered batch or list, such as a LoRA sweep or a video.",
+            is_input_list=True,
             inputs=[
                 io.Image.Input("images", tooltip="The images, in order. More images give a more even result."),
                 inputs.make_setting_input(
@@ -158,23 +159,32 @@ class Remap(io.ComfyNode):
                 ),
                 inputs.make_setting_input("distance", tooltip="What measures change. auto is DreamSim with colour."),
             ],
-            outputs=[io.Image.Output("images"), io.Int.Output("indices", is_output_list=True)],
+            outputs=[io.Image.Output("images", is_output_list=True), io.Int.Output("indices", is_output_list=True)],
         )
 
     @classmethod
-    def execute(
-        cls, images: Tensor, frames: int, spacing: str = Settings.spacing, distance: str = Settings.distance
-    ) -> io.NodeOutput:
-        model_manager = get_comfy_model_manager()
-        distance_name = inputs.parse_settings({"distance": distance}).distance
-        if distance_name == "auto":
-            distance_name = add_colour(ModelInfo.distance)
-        distance_model = load_distance(distance_name, model_manager)
-        model_manager.load_to_device(distance_model)
-        callback = make_progress_callback(len(images))
-        batch = conversions.convert_to_channels_first(images)
-        indices = select_uniform_frames(batch, frames, spacing, distance_model, model_manager.device, callback)
-        return io.NodeOutput(images[indices], indices)
+    def execute(cls, images: list[Tensor], **input_lists: list[Any]) -> io.NodeOutput:
+        """A list of single images is one sequence, and a list of batches is one sequence for each."""
+        options = inputs.get_single_values(input_lists, "images")
+        batches = images if all(len(batch) > 1 for batch in images) else [conversions.concatenate_batches(images)]
+        selections = [(batch, _select_indices(batch, **options)) for batch in batches]
+        return io.NodeOutput(
+            [batch[indices] for batch, indices in selections], [index for _, indices in selections for index in indices]
+        )
+
+
+def _select_indices(
+    images: Tensor, frames: int, spacing: str = Settings.spacing, distance: str = Settings.distance
+) -> list[int]:
+    model_manager = get_comfy_model_manager()
+    distance_name = inputs.parse_settings({"distance": distance}).distance
+    if distance_name == "auto":
+        distance_name = add_colour(ModelInfo.distance)
+    distance_model = load_distance(distance_name, model_manager)
+    model_manager.load_to_device(distance_model)
+    callback = make_progress_callback(len(images))
+    batch = conversions.convert_to_channels_first(images)
+    return select_uniform_frames(batch, frames, spacing, distance_model, model_manager.device, callback)
 
 
 def _parse_floats(text: str) -> list[float]:

@@ -31,9 +31,9 @@ def _convert_to_float32(image: Tensor) -> Tensor:
     return quantized if torch.equal(quantized.to(image), image) else converted
 
 
-def get_single_image(images: Tensor) -> Tensor:
+def get_single_image(images: Tensor, remedy: str = "use UniSlider Edit for a batch") -> Tensor:
     if len(images) != 1:
-        raise UniSliderError(f"image must hold 1 photo, got {len(images)}: use UniSlider Edit for a batch.")
+        raise UniSliderError(f"image must hold 1 photo, got {len(images)}: {remedy}.")
     return split_image_batch(images)[0]
 
 
@@ -59,6 +59,14 @@ def stack_image_batch(images: Iterable[Tensor], image_count: int) -> Tensor:
             batch = allocate_images(image_count, *image.shape).movedim(1, -1)
         batch[index] = image.movedim(0, -1)
     return batch
+
+
+def concatenate_batches(batches: list[Tensor]) -> Tensor:
+    """Return the list input `images` as one batch."""
+    shapes = list(dict.fromkeys(f"{batch.shape[2]} x {batch.shape[1]} x {batch.shape[3]}" for batch in batches))
+    if len(shapes) > 1:
+        raise UniSliderError(f"images must have one size and channel count, got {' and '.join(shapes)}.")
+    return torch.cat(batches)
 
 
 def get_downscale_warnings(requested_size: Size, actual_size: Size) -> list[str]:

@@ -1,4 +1,4 @@
-"""The pack's registration with ComfyUI: its nodes, its routes and the templates' sample image."""
+"""The pack's registration with ComfyUI: its nodes, its routes, its cache and the templates' sample images."""
 
 import logging
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import folder_paths
 from aiohttp import web
-from comfy_api.latest import ComfyExtension, io
+from comfy_api.latest import ComfyAPI, ComfyExtension, io
 from server import PromptServer
 
 from .batches import Animate, Grid, Remap
@@ -16,31 +16,39 @@ from .load_slider import Load
 from .loaders import ApplyStrength, BackboneFromModels, LoadAdapter, LoadBackbone, LoraAxis
 from .routes import add_routes
 from .save import Save
-from .sliders import AdaptiveSlider, Morph, Pick
+from .slider_cache import SliderCacheProvider, reroute_images_links
+from .sliders import AdaptiveSlider, Frames, Morph, Pick
 
-SAMPLE_IMAGE_PATH = Path(__file__).parents[1] / "photos" / "cat.jpg"
+PACK_DIRECTORY = Path(__file__).parents[1]
+SAMPLE_IMAGE_PATHS = (PACK_DIRECTORY / "photos/cat.jpg", PACK_DIRECTORY / "photos/edits/cat_edited.jpg")
 
 logger = logging.getLogger(__name__)
 
 
 class UniSliderExtension(ComfyExtension):
     async def on_load(self) -> None:
-        add_routes(PromptServer.instance.routes)
-        PromptServer.instance.app.on_startup.append(_copy_sample_image)
+        server = PromptServer.instance
+        add_routes(server.routes)
+        server.app.on_startup.append(_copy_sample_images)
+        server.add_on_prompt_handler(reroute_images_links)
+        cache_provider = SliderCacheProvider()
+        server.app.on_response_prepare.append(cache_provider.clear_on_free_request)
+        await ComfyAPI().caching.register_provider(cache_provider)
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         loaders = [LoadBackbone, BackboneFromModels, LoadAdapter, LoraAxis, ApplyStrength]
-        return [*loaders, Edit, EditDirectory, AdaptiveSlider, Morph, Pick, Save, Load, Animate, Grid, Remap]
+        return [*loaders, Edit, EditDirectory, AdaptiveSlider, Morph, Pick, Frames, Save, Load, Animate, Grid, Remap]
 
 
-async def _copy_sample_image(_: web.Application) -> None:
-    """Provide `unislider_cat.jpg [temp]` for the templates' Load Image, without writing to the user's `input`.
+async def _copy_sample_images(_: web.Application) -> None:
+    """Provide `unislider_<name> [temp]` for the templates' Load Image, without writing to the user's `input`.
 
     This runs when the server starts, because ComfyUI may clear `temp` after it has loaded the node packs.
     """
     temp_directory = Path(folder_paths.get_temp_directory())
     try:
         temp_directory.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(SAMPLE_IMAGE_PATH, temp_directory / f"unislider_{SAMPLE_IMAGE_PATH.name}")
+        for path in SAMPLE_IMAGE_PATHS:
+            shutil.copyfile(path, temp_directory / f"unislider_{path.name}")
     except OSError as error:  # an exception here would stop ComfyUI from starting
-        logger.warning("Cannot copy the templates' sample image: %s", error)
+        logger.warning("Cannot copy the templates' sample images: %s", error)

@@ -62,6 +62,14 @@ def parse_settings(options: dict[str, Any]) -> Settings:
     return Settings(**options)
 
 
+def get_single_values(input_lists: dict[str, list[Any]], list_input_name: str) -> dict[str, Any]:
+    """Return the only element of each of `input_lists`, for a node whose input `list_input_name` takes a list."""
+    for name, values in input_lists.items():
+        if len(values) != 1:
+            raise UniSliderError(f"{name} must hold 1 value, got {len(values)}: connect a list to {list_input_name}.")
+    return {name: values[0] for name, values in input_lists.items()}
+
+
 def make_seed_input() -> Any:
     """Return a seed that stays fixed after a queue; a new seed would render another slider when Pick is queued."""
     return make_setting_input("seed", advanced=False, control_after_generate=io.ControlAfterGenerate.fixed)
@@ -69,7 +77,12 @@ def make_seed_input() -> Any:
 
 def make_value_input(name: str, default: float) -> Any:
     return io.Float.Input(
-        name, default=default, min=MIN_VALUE, max=MAX_VALUE, step=0.01, tooltip="0 is the photo, 1 the full edit."
+        name,
+        default=default,
+        min=MIN_VALUE,
+        max=MAX_VALUE,
+        step=0.01,
+        tooltip="0 is the photo, and 1 the full edit. Below 0 it is reversed, and above 1 stronger.",
     )
 
 
@@ -83,7 +96,7 @@ def make_backbone_input() -> Any:
 
 
 def make_slider_input() -> Any:
-    return SliderType.Input("slider", tooltip="The slider output of AdaptiveSlider.")
+    return SliderType.Input("slider", tooltip="The slider output of AdaptiveSlider, Morph or Load.")
 
 
 def make_instruction_input(name: str = "instruction", tooltip: str = 'What to change, such as "Make it night".') -> Any:

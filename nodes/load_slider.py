@@ -1,5 +1,6 @@
 """The node that opens a saved slider."""
 
+import glob
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,6 @@ from .directory_inputs import resolve_subpath
 from .model_manager import get_comfy_model_manager
 from .scrubber import make_scrubber_ui
 
-MAX_SEARCH_DEPTH = 3
-
 
 class Load(io.ComfyNode):
     @classmethod
@@ -29,7 +28,9 @@ class Load(io.ComfyNode):
             description="Opens a saved slider, to pick more frames from it or to animate it.",
             is_output_node=True,
             inputs=[
-                io.Combo.Input("directory", options=_list_saved_sliders(), tooltip="A saved slider under output."),
+                io.Combo.Input(
+                    "directory", options=_list_saved_sliders(), optional=True, tooltip="A saved slider under output."
+                ),
                 inputs.BackboneType.Input(
                     "backbone",
                     optional=True,
@@ -47,8 +48,8 @@ class Load(io.ComfyNode):
         )
 
     @classmethod
-    def validate_inputs(cls, directory: str) -> bool:
-        """Accept a slider deeper than the listed ones. `execute` checks the path."""
+    def validate_inputs(cls, directory: str | None = None) -> bool:
+        """Leave `directory` to `execute`, which explains why it is invalid. An empty list gives no value."""
         return True
 
     @classmethod
@@ -58,7 +59,11 @@ class Load(io.ComfyNode):
         return path.stat().st_mtime_ns if path.is_file() else None
 
     @classmethod
-    def execute(cls, directory: str, backbone: Editor | None = None, distance: str = "auto") -> io.NodeOutput:
+    def execute(
+        cls, directory: str | None = None, backbone: Editor | None = None, distance: str = "auto"
+    ) -> io.NodeOutput:
+        if not directory:
+            raise UniSliderError("directory names no slider: save one with UniSlider Save, and select it here.")
         if distance not in ("auto", *DISTANCES):  # ComfyUI does not validate a linked input
             raise UniSliderError(f"distance must be auto or one of {', '.join(DISTANCES)}, got {distance!r}.")
         slider = load_slider(
@@ -75,7 +80,6 @@ def _resolve_directory(directory: str) -> Path:
 
 
 def _list_saved_sliders() -> list[str]:
-    root = Path(folder_paths.get_output_directory())
-    patterns = ("*/" * depth + SLIDER_RECORD_FILE_NAME for depth in range(1, MAX_SEARCH_DEPTH + 1))
-    directories = (path.parent for pattern in patterns for path in root.glob(pattern))
-    return sorted(path.relative_to(root).as_posix() for path in directories if not path.name.startswith("."))
+    root = folder_paths.get_output_directory()
+    paths = glob.iglob(f"*/**/{SLIDER_RECORD_FILE_NAME}", root_dir=root, recursive=True)  # it skips hidden directories
+    return sorted(Path(path).parent.as_posix() for path in paths)

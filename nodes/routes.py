@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from ..unislider_core.export.html import SCRUBBER_PATH
+from ..unislider_core.export.html import read_scrubber_script
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,10 @@ def register_saved_page(path: Path, subfolder: str) -> str:
     return f"/unislider/pages/{page_id}/index.html"
 
 
-async def _get_scrubber_script(_: web.Request) -> web.FileResponse:
-    """Serve the core's script, with an explicit type because Windows may map .js to text/plain."""
-    return web.FileResponse(SCRUBBER_PATH, headers={"Content-Type": "text/javascript", "Cache-Control": "no-cache"})
+async def _get_scrubber_script(_: web.Request) -> web.Response:
+    return web.Response(
+        text=read_scrubber_script(), content_type="text/javascript", headers={"Cache-Control": "no-cache"}
+    )
 
 
 async def _get_saved_page(request: web.Request) -> web.Response:

@@ -12,6 +12,8 @@ from ..unislider_core.pipeline.slider import Slider
 from . import inputs
 from .routes import register_saved_page
 
+DEFAULT_PREFIX = "UniSlider"
+
 
 class Save(io.ComfyNode):
     @classmethod
@@ -26,7 +28,7 @@ class Save(io.ComfyNode):
                 inputs.make_slider_input(),
                 io.String.Input(
                     "folder_prefix",
-                    default="UniSlider",
+                    default=DEFAULT_PREFIX,
                     tooltip="The prefix of the numbered directory that is created under output, as in Save Image.",
                 ),
             ],
@@ -41,6 +43,7 @@ class Save(io.ComfyNode):
             "images": [{"filename": "strip.png", "subfolder": subfolder, "type": "output"}],
             "text": [f"Saved {len(slider.stops)} frames to output/{subfolder}"],
             "unislider_pages": [register_saved_page(page_path, subfolder)],
+            "unislider_directories": [subfolder],
         }
         return io.NodeOutput(ui=ui)
 
@@ -50,7 +53,7 @@ def get_numbered_output_path(prefix: str, image_size: Size) -> Path:
     height, width = image_size
     output_directory = folder_paths.get_output_directory()
     parent, name, first_number, _, _ = folder_paths.get_save_image_path(prefix, output_directory, width, height)
-    name = name.replace("%batch_num%", "0")
+    name = name.replace("%batch_num%", "0").lstrip(". ") or DEFAULT_PREFIX  # a leading dot would hide the directory
     # ComfyUI's counter stays at 1 for some prefixes, such as one that ends with a slash.
     paths = (Path(parent, f"{name}_{number:05}_") for number in itertools.count(first_number))
     return next(path for path in paths if not path.exists())

@@ -1,5 +1,6 @@
-"""The UI output that the scrubber shows: a slider's stops, with preview files in ComfyUI's temp directory."""
+"""The UI output that the scrubber shows: a slider's notes, and its preview file in ComfyUI's temp directory."""
 
+import json
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,36 +12,41 @@ from comfy_execution.utils import get_executing_context
 from PIL import Image
 from server import PromptServer
 
-from ..unislider_core.export.html import PREVIEW_QUALITY, encode_data_url, get_preview_format
-from ..unislider_core.export.provenance import serialize_stop
-from ..unislider_core.export.slider_figures import PREVIEW_PIXELS, make_previews
+from ..unislider_core.export.html import encode_data_url
+from ..unislider_core.export.preview import PREVIEW_PIXELS, make_preview
 from ..unislider_core.images.geometry import limit_size_to_area
 from ..unislider_core.images.io import to_image
 from ..unislider_core.pipeline.single_edit import EditResult
-from ..unislider_core.pipeline.slider import Slider, Stop
+from ..unislider_core.pipeline.slider import Slider
 
-# Every node that shows a slider uses the same preview files.
-_stop_records_by_slider: WeakKeyDictionary[Slider, list[dict[str, Any]]] = WeakKeyDictionary()
+# Every node that shows a slider uses the same file.
+_preview_name_by_slider: WeakKeyDictionary[Slider, str] = WeakKeyDictionary()
 
 
 def make_scrubber_ui(slider: Slider, warnings: Iterable[str] = ()) -> dict[str, Any]:
     """Return the UI output for `slider`, with its own notes followed by `warnings`."""
-    if slider not in _stop_records_by_slider:
-        _stop_records_by_slider[slider] = list(map(_write_preview, slider.stops, make_previews(slider)))
-    notes = list(dict.fromkeys([*slider.notes, *warnings]))
-    return {"unislider": [{"stops": _stop_records_by_slider[slider], "notes": notes}]}
+    if slider not in _preview_name_by_slider:
+        _preview_name_by_slider[slider] = _write_temp_json(make_preview(slider))
+    record = {
+        "preview": _preview_name_by_slider[slider],
+        "notes": list(dict.fromkeys([*slider.notes, *warnings])),
+        "has_model": bool(slider.editor),
+    }
+    return {"unislider": [record]}
 
 
 def make_pick_ui(slider: Slider, result: EditResult, value: float, exact: bool) -> dict[str, Any]:
-    """Return the UI output for `slider`, with Pick's inputs and a preview of the frame that it output."""
-    ui = make_scrubber_ui(slider, result.notes)
-    if result.stop in slider.stops:
-        frame_record = _stop_records_by_slider[slider][slider.stops.index(result.stop)]
-    else:
+    """Return the UI output for `slider`, with Pick's inputs and a preview of its frame if that may be a render."""
+    notes = list(result.notes)
+    if result.notes and not slider.editor:
+        notes.append("Connect it to the backbone input of UniSlider Load.")
+    ui = make_scrubber_ui(slider, notes)
+    frame_name = None
+    if exact and slider.editor:
         canvas = result.stop.path.canvas
-        preview = result.stop.compose(canvas.resize_to(limit_size_to_area(canvas.size, PREVIEW_PIXELS)))
-        frame_record = _write_preview(result.stop, to_image(preview))
-    ui["unislider"][0]["picked"] = {"value": value, "exact": exact, "frame": frame_record}
+        frame = result.stop.compose(canvas.resize_to(limit_size_to_area(canvas.size, PREVIEW_PIXELS)))
+        frame_name = _write_temp_json(encode_data_url(to_image(frame)))
+    ui["unislider"][0]["picked"] = {"value": value, "exact": exact, "frame": frame_name}
     return ui
 
 
@@ -53,9 +59,9 @@ def send_progress_frame(preview: Image.Image) -> None:
         server.send_sync("unislider.progress", message, server.client_id)
 
 
-def _write_preview(stop: Stop, preview: Image.Image) -> dict[str, Any]:
-    """Write `preview` to the temp directory, and return the record of `stop` with its `filename`."""
-    path = Path(folder_paths.get_temp_directory(), f"unislider_{uuid.uuid4().hex}.{get_preview_format(preview)}")
+def _write_temp_json(content: Any) -> str:
+    """Return the name of a new file in the temp directory. A UI output would stay in ComfyUI's history."""
+    path = Path(folder_paths.get_temp_directory(), f"unislider_{uuid.uuid4().hex}.json")
     path.parent.mkdir(parents=True, exist_ok=True)
-    preview.save(path, quality=PREVIEW_QUALITY)
-    return serialize_stop(stop) | {"filename": path.name}
+    path.write_text(json.dumps(content), "utf-8")
+    return path.name

@@ -1,12 +1,12 @@
-"""The nodes with a scrubber: AdaptiveSlider and Morph make a slider, and Pick outputs one of its frames."""
+"""AdaptiveSlider and Morph, which make a slider, and Pick and Frames, which output its frames."""
 
 from typing import Any
 
 from comfy_api.latest import io
+from comfy_execution.graph_utils import ExecutionBlocker
 from torch import Tensor
 
-from ..unislider_core.errors import UniSliderError
-from ..unislider_core.images.geometry import limit_frame_size_for_batch
+from ..unislider_core.images.geometry import Size, limit_frame_size_for_batch
 from ..unislider_core.pipeline.editor import Editor
 from ..unislider_core.pipeline.model_slider import count_slider_renders, make_slider
 from ..unislider_core.pipeline.morph_slider import make_morph_slider
@@ -16,6 +16,7 @@ from . import conversions, inputs
 from .model_manager import get_comfy_model_manager
 from .progress import make_progress_callback
 from .scrubber import make_pick_ui, make_scrubber_ui, send_progress_frame
+from .slider_cache import FRAMES_NODE_ID
 
 
 class AdaptiveSlider(io.ComfyNode):
@@ -67,12 +68,36 @@ class AdaptiveSlider(io.ComfyNode):
             references=conversions.split_image_batch(references),
             callback=make_progress_callback(count_slider_renders(editor, settings), send_progress_frame),
         )
-        stop_count = len(slider.stops)
-        full_size = slider.request.canvas.size
-        frame_size = limit_frame_size_for_batch(full_size, stop_count, len(source_image))
-        frames = conversions.stack_image_batch(slider.compose_frames(frame_size), stop_count)
-        ui = make_scrubber_ui(slider, conversions.get_downscale_warnings(full_size, frame_size))
-        return io.NodeOutput(slider, frames, [stop.strength for stop in slider.stops], ui=ui)
+        warnings = conversions.get_downscale_warnings(slider.path.canvas.size, _get_batch_frame_size(slider))
+        ui = make_scrubber_ui(slider, (f"For the images output: {warning}" for warning in warnings))
+        images = ExecutionBlocker(f"Take the images from a {FRAMES_NODE_ID} node.")  # see `reroute_images_links`
+        return io.NodeOutput(slider, images, [stop.strength for stop in slider.stops], ui=ui)
+
+
+class Frames(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id=FRAMES_NODE_ID,
+            display_name="UniSlider Frames",
+            category=inputs.CATEGORY,
+            description="Outputs one frame for each stop of a slider.",
+            inputs=[inputs.make_slider_input()],
+            outputs=[io.Image.Output("images", tooltip="They are reduced if the batch would exceed 1 GB.")],
+        )
+
+    @classmethod
+    def execute(cls, slider: Slider) -> io.NodeOutput:
+        frame_size = _get_batch_frame_size(slider)
+        frames = conversions.stack_image_batch(slider.compose_frames(frame_size), len(slider.stops))
+        return io.NodeOutput(
+            frames, ui={"text": conversions.get_downscale_warnings(slider.path.canvas.size, frame_size)}
+        )
+
+
+def _get_batch_frame_size(slider: Slider) -> Size:
+    canvas = slider.path.canvas
+    return limit_frame_size_for_batch(canvas.size, len(slider.stops), canvas.channel_count)
 
 
 class Morph(io.ComfyNode):
@@ -99,11 +124,8 @@ class Morph(io.ComfyNode):
 
     @classmethod
     def execute(cls, edited: list[Tensor], **input_lists: list[Any]) -> io.NodeOutput:
-        for name, values in input_lists.items():
-            if len(values) != 1:
-                raise UniSliderError(f"{name} must hold 1 value, got {len(values)}: only edited takes a list.")
-        options = {name: values[0] for name, values in input_lists.items()}
-        source_image = conversions.get_single_image(options.pop("image"))
+        options = inputs.get_single_values(input_lists, "edited")
+        source_image = conversions.get_single_image(options.pop("image"), "connect a batch of edits to edited")
         mask = conversions.get_single_mask(options.pop("mask", None))
         edits = [image for batch in edited for image in conversions.split_image_batch(batch)]
         settings = inputs.parse_settings(options)

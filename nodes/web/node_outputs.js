@@ -4,14 +4,14 @@ import { app } from "../../scripts/app.js";
 
 const SESSION_STORAGE_KEY = "UniSlider.nodeOutputs";
 
-/** The slider outputs from before a page reload, by workflow, until that workflow is shown again. */
+/** The outputs from before a page reload, by workflow, until that workflow is shown again. */
 const unrestoredOutputs = new Map(JSON.parse(sessionStorage.getItem(SESSION_STORAGE_KEY)));
 
 function getLocatorId(node) {
   return node.graph === node.graph.rootGraph ? String(node.id) : `${node.graph.id}:${node.id}`;
 }
 
-function getWorkflowKey(workflow) {
+export function getWorkflowKey(workflow) {
   return JSON.stringify([workflow?.path, workflow?.activeState?.id]);
 }
 
@@ -38,13 +38,13 @@ export function setNodeOutput(workflow, executionId, output) {
   }
 }
 
-/** Keep the slider outputs of all open workflows across a page reload, which clears `app.nodeOutputs`. */
+/** Keep the sliders and page links of all open workflows across a page reload, which clears `app.nodeOutputs`. */
 export function saveSessionOutputs() {
   const { openWorkflows, activeWorkflow } = app.extensionManager.workflow;
   const outputsByWorkflow = new Map(unrestoredOutputs);
   for (const workflow of openWorkflows) {
     const outputs = workflow === activeWorkflow ? app.nodeOutputs : workflow.changeTracker?.nodeOutputs;
-    const entries = Object.entries(outputs ?? {}).filter(([, output]) => output?.unislider);
+    const entries = Object.entries(outputs ?? {}).filter(([, output]) => output?.unislider ?? output?.unislider_pages);
     if (entries.length) outputsByWorkflow.set(getWorkflowKey(workflow), Object.fromEntries(entries));
   }
   sessionStorage.setItem(SESSION_STORAGE_KEY, JSON.stringify([...outputsByWorkflow]));

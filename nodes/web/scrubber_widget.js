@@ -3,7 +3,7 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { deleteNodeOutput, getNodeOutput } from "./node_outputs.js";
 import { addDomWidget, chainCallback, findWidget } from "./node_widgets.js";
-import { getProgressUrl } from "./run_events.js";
+import { getProgressUrl, isPreviewCurrent } from "./run_events.js";
 
 const { createScrubber } = await import(api.fileURL("/unislider/scrubber.js"));
 
@@ -28,26 +28,37 @@ function isInputLinked(node, name) {
   return node.isInputConnected(node.findInputSlot(name));
 }
 
-function addFrameUrl(frame) {
-  return { ...frame, url: api.apiURL(`/view?${new URLSearchParams({ filename: frame.filename, type: "temp" })}`) };
+/** Return the function that gives the content of a JSON file in `temp`, or null until it is loaded. */
+function createFileLoader(onLoad, onMissing) {
+  let file = {};
+  return (name) => {
+    if (!name) return null;
+    if (name !== file.name) {
+      const requestedFile = (file = { name, content: null });
+      api.fetchApi(`/view?${new URLSearchParams({ filename: name, type: "temp" })}`).then(async (response) => {
+        if (response.ok) requestedFile.content = await response.json();
+        else if (requestedFile === file) onMissing();
+        onLoad();
+      });
+    }
+    return file.content;
+  };
 }
 
-/** Return the part of the scrubber's state that `pickNode` determines, for the slider with these `stops`. */
-function getPickState(pickNode, stops) {
-  const result = getNodeOutput(pickNode)?.unislider?.at(-1);
-  const picked = result?.picked;
+/** Return the part of the scrubber's state that `pickNode` determines, for the slider in the output `record`. */
+function getPickState(pickNode, record, loadFrame) {
+  const { picked, preview } = getNodeOutput(pickNode)?.unislider?.at(-1) ?? {};
   // Only the server knows the value of a linked input, so the output's record of it is used.
   const getInputValue = (name) =>
     picked && isInputLinked(pickNode, name) ? picked[name] : findWidget(pickNode, name).value;
   const value = getInputValue("value");
   const exact = getInputValue("exact");
-  const isSameSlider = result !== undefined && result.stops[0].filename === stops[0]?.filename;
-  const isCurrent = isSameSlider && picked?.value === value && picked.exact === exact;
+  const isPicked = preview === record.preview && picked?.value === value && picked.exact === exact;
   return {
     value,
-    isContinuous: exact,
     isLocked: isInputLinked(pickNode, "value"),
-    renderedFrame: isCurrent ? addFrameUrl(picked.frame) : null,
+    isApproximate: Boolean(exact && record.has_model && !isPicked && value > 0 && value < 1),
+    renderedUrl: isPicked ? loadFrame(picked.frame) : null,
   };
 }
 
@@ -74,11 +85,9 @@ export function addScrubberWidget(node, scheduleRefresh) {
       scheduleRefresh();
     },
     onCommit: captureUndoStep,
-    onError() {
-      deleteNodeOutput(node); // A restart of ComfyUI has cleared `temp`.
-      scheduleRefresh();
-    },
   });
+  // A restart of ComfyUI clears `temp`.
+  const [loadPreview, loadFrame] = [0, 1].map(() => createFileLoader(scheduleRefresh, () => deleteNodeOutput(node)));
   addDomWidget(node, "scrubber", scrubber.element, { getMinHeight: () => MIN_HEIGHT });
   node.setSize([Math.max(node.size[0], DEFAULT_WIDTH), node.computeSize()[1]]);
   for (const name of ["value", "exact"]) {
@@ -90,17 +99,21 @@ export function addScrubberWidget(node, scheduleRefresh) {
 
   return function refresh() {
     const results = getNodeOutput(node)?.unislider ?? []; // One for each element of a list input.
-    const { stops = [], notes = [] } = results.at(-1) ?? {};
+    const record = results.at(-1) ?? {};
+    const preview = loadPreview(record.preview);
     const pickNodes = findPickNodes(node);
     const hints = [getHandleHint(pickNodes), results.length > 1 && `This is the last of ${results.length} results.`];
+    const isStale = Boolean(preview) && !isPreviewCurrent(node, record.preview);
     scrubber.setState({
-      stops: stops.map(addFrameUrl),
-      notes: stops.length ? [...hints.filter(Boolean), ...notes] : [],
+      preview,
+      notes: preview ? [...hints.filter(Boolean), ...record.notes] : [],
       progressUrl: getProgressUrl(node),
-      isContinuous: false,
       isLocked: false,
-      renderedFrame: null,
-      ...(pickNodes.length === 1 && getPickState(pickNodes[0], stops)),
+      isApproximate: false,
+      renderedUrl: null,
+      ...(pickNodes.length === 1 && getPickState(pickNodes[0], record, loadFrame)),
+      isStale,
+      ...(isStale && { renderedUrl: null }),
     });
   };
 }

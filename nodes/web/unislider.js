@@ -4,19 +4,25 @@ import { app } from "../../scripts/app.js";
 import { chainCallback, findWidget } from "./node_widgets.js";
 import { restoreSessionOutputs, saveSessionOutputs } from "./node_outputs.js";
 import { addNotesWidget } from "./notes_widget.js";
-import { trackRuns } from "./run_events.js";
+import { restoreRunOutputs, trackRuns } from "./run_events.js";
+import { listSavedSliders, trackSavedSliders } from "./saved_sliders.js";
 import { addScrubberWidget } from "./scrubber_widget.js";
 
 const WIDGET_FACTORIES = {
   UniSliderAdaptiveSlider: addScrubberWidget,
+  UniSliderMorph: addScrubberWidget,
   UniSliderPick: addScrubberWidget,
   UniSliderLoad: addScrubberWidget,
   UniSliderEdit: addNotesWidget,
   UniSliderEditDirectory: addNotesWidget,
   UniSliderAnimate: addNotesWidget,
+  UniSliderFrames: addNotesWidget,
   UniSliderGrid: addNotesWidget,
   UniSliderSave: addNotesWidget,
 };
+
+// No event reports every change of a widget, such as a keystroke, an upload or one that a script makes.
+const REFRESH_INTERVAL_MS = 500;
 
 const refreshFunctionByNode = new WeakMap();
 let isRefreshScheduled = false;
@@ -30,6 +36,7 @@ function scheduleRefresh() {
     restoreSessionOutputs();
     for (const graph of [app.rootGraph, ...app.rootGraph.subgraphs.values()]) {
       for (const node of graph.nodes) refreshFunctionByNode.get(node)?.();
+      graph.nodes.forEach(listSavedSliders);
     }
   });
 }
@@ -44,7 +51,9 @@ const extension = {
   name: "UniSlider",
   setup() {
     api.addEventListener("graphChanged", scheduleRefresh);
+    setInterval(scheduleRefresh, REFRESH_INTERVAL_MS);
     trackRuns(scheduleRefresh);
+    trackSavedSliders();
     window.addEventListener("pagehide", saveSessionOutputs);
   },
   nodeCreated(node) {
@@ -57,7 +66,9 @@ const extension = {
     }
   },
   onNodeOutputsUpdated: scheduleRefresh,
-  afterLoadGraph: scheduleRefresh,
+  afterLoadGraph() {
+    restoreRunOutputs().finally(scheduleRefresh);
+  },
 };
 
 // ComfyUI loads this file twice: under the pack's directory name, which the help pages need, and its project name.

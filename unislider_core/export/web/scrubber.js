@@ -1,4 +1,4 @@
-// The draggable slider of the exported pages and of the nodes.
+// The draggable slider of the exported pages and of the nodes. It is served in one module with frame_renderer.js.
 
 const MARKUP = `
 <style>
@@ -10,22 +10,30 @@ const MARKUP = `
     --surface: color-mix(in srgb, currentColor 8%, transparent);
   }
   @media (any-pointer: coarse) { :host { --thumb-size: 32px; --control-height: 44px; } }
-  [hidden], small:empty { display: none !important; }
+  [hidden], small:empty, p:empty { display: none !important; }
   .stage {
     position: relative; flex: 1; min-height: 140px; border-radius: 4px; background: var(--surface);
     overflow: hidden; user-select: none; touch-action: pan-y;
   }
   .stage.enabled { cursor: ew-resize; }
-  .stage img, .stage p { position: absolute; inset: 0; width: 100%; height: 100%; margin: 0; object-fit: contain; }
-  .stage p { display: grid; place-items: center; }
-  .stage img:not(.visible) { visibility: hidden; }
-  svg { flex: none; width: calc(100% - var(--thumb-size)); height: 28px; margin: 0 auto; }
+  .stage > * { position: absolute; inset: 0; width: 100%; height: 100%; margin: 0; object-fit: contain; }
+  .stage p { display: grid; place-items: center; text-align: center; }
+  .stage.stale canvas { opacity: .45; }
+  .stage.stale p { height: auto; bottom: auto; padding: 8px 0; background: var(--accent); color: #000; }
+  .track { flex: none; display: grid; }
+  .steps, .marks { box-sizing: border-box; justify-self: center; pointer-events: none; }
+  .steps, .marks { width: calc((100% - var(--thumb-size)) * var(--unit-share, .5)); }
+  .steps { height: 20px; }
   rect { fill: var(--muted); }
   rect.current { fill: var(--accent); }
   line { stroke: currentColor; stroke-dasharray: 3 3; vector-effect: non-scaling-stroke; }
+  .marks, input { grid-area: 2 / 1; align-self: center; }
+  .marks { height: 16px; border: solid; border-width: 0 2px; background: linear-gradient(var(--muted) 0 0) center / 100% 6px no-repeat; }
+  .marks span { position: relative; top: 18px; font-size: 10px; line-height: 1; float: left; margin: 0 -4px; }
+  .marks span + span { float: right; }
   input {
-    flex: none; width: 100%; height: var(--control-height); margin: 0; appearance: none; color: inherit;
-    background: linear-gradient(var(--muted) 0 0) center / calc(100% - var(--thumb-size)) 4px no-repeat;
+    position: relative; width: 100%; height: var(--control-height); margin: 0; appearance: none; color: inherit;
+    background: linear-gradient(var(--muted) 0 0) center / calc(100% - var(--thumb-size)) 2px no-repeat;
     cursor: ew-resize; touch-action: pan-y;
   }
   input:disabled { opacity: .4; cursor: default; }
@@ -36,41 +44,48 @@ const MARKUP = `
   input::-moz-range-thumb {
     width: var(--thumb-size); height: var(--thumb-size); border: 0; border-radius: 50%; background: var(--accent);
   }
-  .readout { display: flex; flex: none; gap: 8px; align-items: center; }
-  output { flex: 1; min-width: 0; font-variant-numeric: tabular-nums; overflow-wrap: anywhere; }
-  button {
-    height: var(--control-height); padding: 0 10px; border: 1px solid var(--muted); border-radius: 4px;
-    background: none; color: inherit; font: inherit; user-select: none; touch-action: none;
+  .readout { display: flex; flex: none; flex-wrap: wrap; gap: 8px; align-items: center; margin-top: 4px; }
+  output { flex: 1; min-width: 6em; font-variant-numeric: tabular-nums; overflow-wrap: anywhere; }
+  button, a {
+    box-sizing: border-box; display: grid; place-items: center; height: var(--control-height); padding: 0 10px;
+    border: 1px solid var(--muted); border-radius: 4px; background: none; color: inherit; font: inherit;
+    font-variant-numeric: tabular-nums; text-decoration: none; user-select: none; touch-action: none; cursor: pointer;
   }
+  button.download { border: 0; background: var(--accent); color: #000; }
   small { flex: none; max-height: 4.8em; overflow: auto; font-size: 11px; line-height: 1.2; overflow-wrap: anywhere; }
-  a { color: inherit; }
 </style>
-<div class="stage"></div>
-<svg viewBox="0 0 1 1" preserveAspectRatio="none" role="img">
-  <title>Each bar is one step's share of the visible change. The dashed line is the even share.</title>
-  <g></g>
-  <line x1="0" x2="1"/>
-</svg>
-<input type="range" min="0" aria-label="value">
+<div class="stage"><canvas></canvas><img alt="" draggable="false"><p role="status"></p></div>
+<div class="track">
+  <svg class="steps" viewBox="0 0 1 1" preserveAspectRatio="none" role="img">
+    <title>Each bar is one step's share of the visible change. The dashed line is the even share.</title>
+    <g></g>
+    <line x1="0" x2="1"/>
+  </svg>
+  <div class="marks"><span>0</span><span>1</span></div>
+  <input type="range" aria-label="value">
+</div>
 <div class="readout">
   <output></output>
-  <button title="Hold to see the photo">Compare</button>
+  <button class="compare" title="Hold to see the photo">Compare</button>
+  <a target="_blank" download title="The nearest saved frame, from the frames directory beside this page"></a>
+  <button class="download" title="Download the frame that is shown"></button>
 </div>
-<small class="file">This is a preview. Full-size frame: <a target="_blank"></a></small>
-<small class="notes"></small>`;
+<small></small>`;
 
-const CONTINUOUS_INTERVAL_COUNT = 100; // Pick's `value` widget has two decimals.
+const VALUE_RANGE = { min: -0.5, max: 1.5, step: 0.01 }; // as Pick's `value` widget has
+const SNAP_DISTANCE = 0.03; // within it, a pointer selects 0 or 1
 const DRAG_THRESHOLD_PIXELS = 3;
 const SLIDER_KEY_PATTERN = /^(Arrow|Home$|End$|Page| $)/;
 
 const INITIAL_STATE = {
-  stops: [], // {url, value, progress, step?, strength?, blended?, file?}, evenly spaced in value
+  preview: null, // see `createFrameRenderer`; its `stops` are {value, progress, step?, file?}, evenly spaced in value
   notes: [],
   value: 0.5,
-  isContinuous: false, // values between stops can be selected, and are previewed by a cross-fade
   isLocked: false, // the user cannot change `value`
-  renderedFrame: null, // the frame of `value`, shaped like a stop; it replaces the nearest stop or the cross-fade
-  progressUrl: null, // the latest render of a run in progress; it replaces every frame
+  isStale: false, // the inputs have changed since the frames were made
+  isApproximate: false, // a model will render `value`
+  renderedUrl: null, // the model's frame of `value`
+  progressUrl: null, // the latest render of a run in progress
 };
 
 /** Return each step as a share of their sum, from `step` or else `progress`. Unmeasured steps are all 0. */
@@ -78,27 +93,6 @@ function computeStepShares(stops) {
   const steps = stops.slice(1).map((stop, index) => stop.step ?? Math.abs(stop.progress - stops[index].progress));
   const total = steps.reduce((sum, step) => sum + step, 0) || 1;
   return steps.map((step) => step / total);
-}
-
-/** Return the frames that represent `value`, as [frame, opacity] pairs from bottom to top. */
-function selectLayers({ stops, value, isContinuous, renderedFrame }) {
-  if (renderedFrame) return [[renderedFrame, 1]];
-  const position = value * (stops.length - 1);
-  const nearestStop = stops[Math.floor(position + 0.5)]; // The same expression as in `Slider.find_nearest_stop`.
-  if (!isContinuous || Math.abs(nearestStop.value - value) < 1e-6) return [[nearestStop, 1]];
-  const lowerIndex = Math.floor(position);
-  return [
-    [stops[lowerIndex], 1],
-    [stops[lowerIndex + 1], position - lowerIndex],
-  ];
-}
-
-function formatReadout(frame, stepShare) {
-  const parts = [`value\u00a0${frame.value.toFixed(2)}`];
-  if (stepShare) parts.push(`step\u00a0${Math.round(100 * stepShare)}%`);
-  if (frame.blended) parts.push("cross-faded");
-  else if (frame.strength !== undefined) parts.push(`strength\u00a0${frame.strength.toFixed(2)}`);
-  return parts.join(" · ");
 }
 
 function drawStepGraph(graph, stepShares, currentIndex) {
@@ -116,94 +110,100 @@ function drawStepGraph(graph, stepShares, currentIndex) {
   for (const name of ["y1", "y2"]) graph.querySelector("line").setAttribute(name, 1 - evenShare / maxShare);
 }
 
+function downloadCanvas(canvas, name) {
+  canvas.toBlob((blob) => {
+    const href = URL.createObjectURL(blob);
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  });
+}
+
 /**
  * Create a scrubber, and return its `element` and `setState(changes)`, which takes fields of `INITIAL_STATE`.
  *
- * `onInput(value)` is called while the user changes the value, `onCommit()` when the change ends, and `onError()`
- * when a frame fails to load. `placeholder` is the text shown while there are no stops.
+ * `onInput(value)` is called while the user changes the value, and `onCommit()` when the change ends. `placeholder` is
+ * the text shown while there is no preview.
  */
-export function createScrubber({ onInput, onCommit, onError, placeholder = "" } = {}) {
+export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloads = false } = {}) {
   const element = document.createElement("div");
   const root = element.attachShadow({ mode: "open" });
   root.innerHTML = MARKUP;
-  const stage = root.querySelector(".stage");
-  const graph = root.querySelector("svg");
-  const handle = root.querySelector("input");
-  const readout = root.querySelector("output");
-  const compareButton = root.querySelector("button");
-  const fileLink = root.querySelector("a");
-  const placeholderElement = Object.assign(document.createElement("p"), { textContent: placeholder });
+  const [stage, canvas, overlay, message, graph, handle, readout, compareButton, fileLink, downloadButton, notes] =
+    ".stage canvas img p svg input output .compare a .download small".split(" ").map((name) => root.querySelector(name));
+  fileLink.hidden = downloadButton.hidden = !hasDownloads;
 
   const state = { ...INITIAL_STATE };
-  let imagesByUrl = new Map();
   let isComparing = false;
+  let isPointerInput = false;
+  let drawnFrame = {}; // {preview, value}
 
-  /** Keep one image element for each of `urls`, so that scrubbing never waits for a download. */
-  function loadImages(urls) {
-    if (urls.length === imagesByUrl.size && urls.every((url) => imagesByUrl.has(url)) && stage.firstChild) return;
-    imagesByUrl = new Map(urls.map((url) => [url, imagesByUrl.get(url) ?? createImage(url)]));
-    stage.replaceChildren(...(urls.length ? imagesByUrl.values() : [placeholderElement]));
-  }
-
-  function createImage(url) {
-    const image = Object.assign(new Image(), { src: url, alt: "", draggable: false });
-    image.addEventListener("error", () => imagesByUrl.has(url) && onError?.());
-    return image;
-  }
-
-  function showLayers(layers) {
-    const opacityByUrl = new Map(layers.map(([frame, opacity]) => [frame.url, opacity]));
-    for (const [url, image] of imagesByUrl) {
-      image.classList.toggle("visible", opacityByUrl.has(url));
-      image.style.opacity = opacityByUrl.get(url) ?? "";
-    }
+  /** Draw the latest state, at most once for each animation frame. `aria-busy` is true until it is drawn. */
+  function scheduleDraw() {
+    const getFrame = () => ({ preview: state.preview, value: isComparing ? 0 : Number(handle.value) });
+    const isDrawn = ({ preview, value }) => !preview || (preview === drawnFrame.preview && value === drawnFrame.value);
+    if (canvas.ariaBusy === "true" || isDrawn(getFrame())) return;
+    canvas.ariaBusy = "true";
+    requestAnimationFrame(async () => {
+      const frame = getFrame();
+      try {
+        if (frame.preview) await getFrameRenderer(frame.preview)(canvas, frame.value);
+      } finally {
+        drawnFrame = frame;
+        canvas.ariaBusy = "false";
+        scheduleDraw();
+      }
+    });
   }
 
   function render() {
-    const { stops, renderedFrame, progressUrl } = state;
-    const hasStops = stops.length > 0;
-    loadImages([...new Set([...stops.map((stop) => stop.url), renderedFrame?.url, progressUrl].filter(Boolean))]);
-    const layers = hasStops ? selectLayers(state) : [];
-    if (progressUrl) showLayers([[{ url: progressUrl }, 1]]);
-    else showLayers(isComparing && hasStops ? [[stops[0], 1]] : layers);
-
-    handle.disabled = !hasStops || state.isLocked;
-    compareButton.disabled = !hasStops;
+    const { preview, progressUrl } = state;
+    const overlayUrl = progressUrl ?? (isComparing ? null : state.renderedUrl);
+    const isStale = Boolean(preview && state.isStale && !progressUrl);
+    overlay.hidden = !overlayUrl;
+    if (overlayUrl && overlay.src !== overlayUrl) overlay.src = overlayUrl;
+    canvas.hidden = !preview || Boolean(overlayUrl);
+    message.textContent = isStale ? "Out of date: queue to update" : preview || progressUrl ? "" : placeholder;
+    stage.classList.toggle("stale", isStale);
+    handle.disabled = !preview || state.isLocked;
+    compareButton.disabled = !preview;
     stage.classList.toggle("enabled", !handle.disabled);
-    graph.style.visibility = computeStepShares(stops).some(Boolean) ? "" : "hidden";
-    root.querySelector(".notes").textContent = state.notes.join(" ");
-    const file = layers[0]?.[0].file;
-    fileLink.parentElement.hidden = !file;
-    if (file) Object.assign(fileLink, { href: file, textContent: file });
-    readout.textContent = progressUrl ? "rendering" : "";
-    if (hasStops) renderControls(layers);
-  }
+    notes.textContent = state.notes.join(" ");
 
-  function renderControls(layers) {
-    const { stops } = state;
-    const [[frame]] = layers;
-    const isCrossfade = layers.length > 1;
-    const value = isCrossfade ? state.value : frame.value;
+    const stops = preview?.stops ?? [];
+    const isDiscrete = preview && !preview.frames;
+    Object.assign(handle, isDiscrete ? { min: 0, max: 1, step: (1 - 1e-9) / (stops.length - 1) } : VALUE_RANGE);
+    element.style.setProperty("--unit-share", 1 / (handle.max - handle.min));
+    handle.value = state.value;
+    const value = Number(handle.value);
+    const status = progressUrl ? " · rendering" : state.isApproximate ? " · approximate until queued" : "";
+    readout.textContent = preview || progressUrl ? `value\u00a0${value.toFixed(2)}${status}` : "";
+
     const stepShares = computeStepShares(stops);
-    const stepIndex = Math.ceil(value * stepShares.length - 1e-6) - 1; // The step that ends at or after `value`.
-    handle.max = state.isContinuous ? CONTINUOUS_INTERVAL_COUNT : stepShares.length;
-    handle.value = Math.round(value * handle.max);
-    handle.ariaValueText = value.toFixed(2);
-    drawStepGraph(graph, stepShares, stepIndex);
-    readout.textContent ||= isCrossfade
-      ? `value\u00a0${value.toFixed(2)} · approximate until queued`
-      : formatReadout(frame, stops.some((stop) => stop.url === frame.url) ? stepShares[stepIndex] : undefined);
+    graph.style.visibility = stepShares.some(Boolean) ? "" : "hidden";
+    // The current step ends at or after `value`.
+    if (preview) drawStepGraph(graph, stepShares, Math.ceil(value * stepShares.length - 1e-6) - 1);
+    if (preview && hasDownloads) {
+      const nearestStop = stops[Math.round(Math.min(1, Math.max(0, value)) * stepShares.length)];
+      Object.assign(fileLink, { href: nearestStop.file, textContent: `Full size at ${nearestStop.value.toFixed(2)}` });
+      downloadButton.textContent = `Download ${preview.size[1]} × ${preview.size[0]}`;
+    }
+    scheduleDraw();
   }
 
   function setState(changes) {
+    const isSame = ([name, value]) => value === state[name] || (name === "notes" && `${value}` === `${state.notes}`);
+    if (Object.entries(changes).every(isSame)) return;
     Object.assign(state, changes);
-    state.value = Math.min(1, Math.max(0, state.value));
     render();
   }
 
   function applyHandleValue() {
-    const value = handle.value / handle.max;
-    setState({ value, renderedFrame: null });
+    const rawValue = Number(handle.value);
+    const snappedValue = [0, 1].find((mark) => isPointerInput && Math.abs(mark - rawValue) < SNAP_DISTANCE + 1e-6);
+    const value = snappedValue ?? rawValue;
+    handle.value = value;
+    if (value === state.value) return;
+    setState({ value, renderedUrl: null });
     onInput?.(value);
   }
 
@@ -212,8 +212,11 @@ export function createScrubber({ onInput, onCommit, onError, placeholder = "" } 
     render();
   }
 
+  root.addEventListener("pointerdown", () => (isPointerInput = true));
+  handle.addEventListener("keydown", () => (isPointerInput = false));
   handle.addEventListener("input", applyHandleValue);
   handle.addEventListener("change", () => onCommit?.());
+  downloadButton.addEventListener("click", () => downloadCanvas(canvas, `frame_${state.value.toFixed(2)}.png`));
 
   let dragStartX = null;
   let isDragging = false;
@@ -226,8 +229,8 @@ export function createScrubber({ onInput, onCommit, onError, placeholder = "" } 
     if (dragStartX === null) return;
     isDragging ||= Math.abs(event.clientX - dragStartX) > DRAG_THRESHOLD_PIXELS; // A click keeps the value.
     if (!isDragging) return;
-    const { left, width } = stage.getBoundingClientRect();
-    handle.value = Math.round(((event.clientX - left) / width) * handle.max);
+    const { left, width } = root.querySelector(".marks").getBoundingClientRect();
+    handle.value = (event.clientX - left) / width;
     applyHandleValue();
   });
   stage.addEventListener("lostpointercapture", () => {
