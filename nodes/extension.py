@@ -20,7 +20,7 @@ from .slider_cache import SliderCacheProvider, reroute_images_links
 from .sliders import AdaptiveSlider, Frames, Morph, Pick
 
 PACK_DIRECTORY = Path(__file__).parents[1]
-SAMPLE_IMAGE_PATHS = (PACK_DIRECTORY / "photos/cat.jpg", PACK_DIRECTORY / "photos/edits/cat_edited.jpg")
+SAMPLE_IMAGE_PATHS = (PACK_DIRECTORY / "photos/cat.jpg", PACK_DIRECTORY / "example_workflows/samples/cat_edited.jpg")
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """The node that opens a saved slider."""
 
-import glob
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +79,10 @@ def _resolve_directory(directory: str) -> Path:
 
 
 def _list_saved_sliders() -> list[str]:
-    root = folder_paths.get_output_directory()
-    paths = glob.iglob(f"*/**/{SLIDER_RECORD_FILE_NAME}", root_dir=root, recursive=True)  # it skips hidden directories
-    return sorted(Path(path).parent.as_posix() for path in paths)
+    root = Path(folder_paths.get_output_directory())
+    directories = []
+    for directory, subdirectory_names, file_names in root.walk(follow_symlinks=True):
+        subdirectory_names[:] = [name for name in subdirectory_names if not name.startswith(".")]
+        if SLIDER_RECORD_FILE_NAME in file_names:
+            directories.append(directory.relative_to(root).as_posix())
+    return sorted(directories)

@@ -29,6 +29,7 @@ export function addDomWidget(node, name, element, options) {
     if (node.graph !== app.canvas.graph) return;
     document.querySelector(`[data-node-id="${CSS.escape(node.id)}"] .${className}`)?.replaceWith(element);
   });
+  return widget;
 }
 
 /** Let the wheel zoom and the middle button pan the canvas over `element`, except over text that overflows. */

@@ -1,11 +1,12 @@
 // The scrubber on a node. Its frames come from the node's latest output, and its value from Pick's `value` input.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { createMounter } from "./app_mode.js";
 import { deleteNodeOutput, getNodeOutput } from "./node_outputs.js";
 import { addDomWidget, chainCallback, findWidget } from "./node_widgets.js";
 import { getProgressUrl, isPreviewCurrent } from "./run_events.js";
 
-const { createScrubber } = await import(api.fileURL("/unislider/scrubber.js"));
+const { createScrubber } = await import(api.apiURL("/unislider/scrubber.js"));
 
 const PICK_NODE_TYPE = "UniSliderPick";
 const MIN_HEIGHT = 340;
@@ -76,7 +77,7 @@ function captureUndoStep() {
 /** Add the widget to `node`, and return the function that redraws it. `scheduleRefresh` redraws all nodes. */
 export function addScrubberWidget(node, scheduleRefresh) {
   const scrubber = createScrubber({
-    placeholder: "Queue to preview",
+    placeholder: "Run to preview",
     onInput(value) {
       const pickNodes = findPickNodes(node);
       if (pickNodes.length !== 1) return;
@@ -88,7 +89,10 @@ export function addScrubberWidget(node, scheduleRefresh) {
   });
   // A restart of ComfyUI clears `temp`.
   const [loadPreview, loadFrame] = [0, 1].map(() => createFileLoader(scheduleRefresh, () => deleteNodeOutput(node)));
-  addDomWidget(node, "scrubber", scrubber.element, { getMinHeight: () => MIN_HEIGHT });
+  const container = document.createElement("div");
+  addDomWidget(node, "scrubber", container, { getMinHeight: () => MIN_HEIGHT }).label = "slider";
+  const mountScrubber = createMounter(container, scrubber.element);
+  chainCallback(node, "onRemoved", () => scrubber.element.remove());
   node.setSize([Math.max(node.size[0], DEFAULT_WIDTH), node.computeSize()[1]]);
   for (const name of ["value", "exact"]) {
     const widget = findWidget(node, name);
@@ -98,6 +102,7 @@ export function addScrubberWidget(node, scheduleRefresh) {
   chainCallback(node, "onConfigure", () => delete node.properties.unislider_shown);
 
   return function refresh() {
+    mountScrubber();
     const results = getNodeOutput(node)?.unislider ?? []; // One for each element of a list input.
     const record = results.at(-1) ?? {};
     const preview = loadPreview(record.preview);

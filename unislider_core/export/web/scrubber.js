@@ -162,7 +162,7 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
     overlay.hidden = !overlayUrl;
     if (overlayUrl && overlay.src !== overlayUrl) overlay.src = overlayUrl;
     canvas.hidden = !preview || Boolean(overlayUrl);
-    message.textContent = isStale ? "Out of date: queue to update" : preview || progressUrl ? "" : placeholder;
+    message.textContent = isStale ? "Out of date: run to update" : preview || progressUrl ? "" : placeholder;
     stage.classList.toggle("stale", isStale);
     handle.disabled = !preview || state.isLocked;
     compareButton.disabled = !preview;
@@ -172,10 +172,10 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
     const stops = preview?.stops ?? [];
     const isDiscrete = preview && !preview.frames;
     Object.assign(handle, isDiscrete ? { min: 0, max: 1, step: (1 - 1e-9) / (stops.length - 1) } : VALUE_RANGE);
-    element.style.setProperty("--unit-share", 1 / (handle.max - handle.min));
+    graph.parentElement.style.setProperty("--unit-share", 1 / (handle.max - handle.min));
     handle.value = state.value;
     const value = Number(handle.value);
-    const status = progressUrl ? " · rendering" : state.isApproximate ? " · approximate until queued" : "";
+    const status = progressUrl ? " · rendering" : state.isApproximate ? " · approximate until run" : "";
     readout.textContent = preview || progressUrl ? `value\u00a0${value.toFixed(2)}${status}` : "";
 
     const stepShares = computeStepShares(stops);
