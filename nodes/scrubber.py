@@ -14,6 +14,7 @@ from server import PromptServer
 
 from ..unislider_core.export.html import encode_data_url
 from ..unislider_core.export.preview import PREVIEW_PIXELS, make_preview
+from ..unislider_core.export.provenance import serialize_stop
 from ..unislider_core.images.geometry import limit_size_to_area
 from ..unislider_core.images.io import to_image
 from ..unislider_core.pipeline.single_edit import EditResult
@@ -29,6 +30,7 @@ def make_scrubber_ui(slider: Slider, warnings: Iterable[str] = ()) -> dict[str, 
         _preview_name_by_slider[slider] = _write_temp_json(make_preview(slider))
     record = {
         "preview": _preview_name_by_slider[slider],
+        "stops": list(map(serialize_stop, slider.stops)),
         "notes": list(dict.fromkeys([*slider.notes, *warnings])),
         "has_model": bool(slider.editor),
     }

@@ -37,6 +37,7 @@ NODE_CLASS_MAPPINGS = {}
 PATCH_COUNTS = Counter()
 COMPILED_GRAPHS = []
 LOAD_REQUESTS = []
+FORWARD_PASSES = []
 
 
 def import_support_module(name):
@@ -341,3 +342,53 @@ def LoadAndReleaseBackbone():
         "leaked": sum(layer() is not None for layer in layers),
     }
     return {"ui": {"counts": [counts]}}
+
+
+@register_node("MODEL", model="MODEL")
+def PassCountingModel(model):
+    def count_pass(executor, *args, **kwargs):
+        FORWARD_PASSES.append(None)
+        return executor(*args, **kwargs)
+
+    FORWARD_PASSES.clear()
+    model = model.clone()
+    model.add_wrapper(comfy.patcher_extension.WrappersMP.DIFFUSION_MODEL, count_pass)
+    return (model,)
+
+
+@register_node(after="IMAGE")
+def GetPassCount(after):
+    return {"ui": {"pass_count": [len(FORWARD_PASSES)]}}
+
+
+@register_node("IMAGE", image="IMAGE", path="STRING")
+def WaitForFile(image, path):
+    """Block the run until `path` exists, or the run is cancelled."""
+    while not Path(path).exists():
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        time.sleep(0.05)
+    return (image,)
+
+
+@register_node("IMAGE", first="IMAGE", second="IMAGE")
+def MakeImageList(first, second):
+    return ([*first.split(1), *second.split(1)],)
+
+
+NODE_CLASS_MAPPINGS["MakeImageList"].OUTPUT_IS_LIST = (True,)
+
+
+@register_node(cache_type="STRING", headroom_gigabytes="INT")
+def ReplaceCache(cache_type, headroom_gigabytes):
+    """After this run, cache as a ComfyUI with other flags does. A second ComfyUI would take 25 s to start."""
+    execution = sys.modules["execution"]
+    executor = next(item for item in gc.get_objects() if type(item) is execution.PromptExecutor)
+
+    def reset_with_cache_type():
+        executor.cache_type = execution.CacheType[cache_type]
+        executor.cache_args |= {"ram": headroom_gigabytes, "ram_inactive": headroom_gigabytes}
+        execution.PromptExecutor.reset(executor)
+
+    executor.reset = reset_with_cache_type
+    executor.server.prompt_queue.set_flag("free_memory", True)
+    return {}

@@ -35,7 +35,7 @@ def test_version_1_stop_is_picked_without_backbone(server):
     assert torch.equal(actual[0].movedim(-1, 0), read_photo(VERSION_1_SLIDER / "frames/001.png"))
     assert (
         "old"
-        in server.request_json("/object_info/UniSliderLoad")["UniSliderLoad"]["input"]["required"]["directory"][1][
+        in server.request_json("/object_info/UniSliderLoad")["UniSliderLoad"]["input"]["optional"]["directory"][1][
             "options"
         ]
     )

@@ -16,14 +16,14 @@ from tests.support.references import resize_image
 
 @pytest.fixture(scope="module")
 def dreamsim_run(server, source_image):
-    """The stops, event types and load requests of a slider with the default distance."""
+    """The stops, event types and load requests of a slider with the velocity axis's default distance."""
     graph = Graph()
     graph.add("InstallNarrowDreamSim")
     server.run(graph)
     graph = Graph()
     components = graph.add_klein_loaders()
     components["model"] = graph.add("RecordLoadRequests", model=components["model"])
-    backbone = add_comfy_backbone(graph, components, None)
+    backbone = add_comfy_backbone(graph, components | {"axis": "velocity"}, None)
     image_link = server.add_image_input(graph, source_image)
     slider = add_slider(graph, backbone, image_link, distance="auto", spacing="progress", budget=5)
     probe = graph.add("GetLoadRequests", after=get_output_link(slider, 1))

@@ -1,4 +1,4 @@
-"""The Save node, in a real ComfyUI."""
+"""The Save and Load nodes, in a real ComfyUI."""
 
 import json
 
@@ -38,6 +38,32 @@ def test_prefix_with_trailing_slash_can_be_saved_twice(server):
     for seed in (1, 2):
         run_save(server, "shots/", seed)
     assert read_saved_seeds(server, "shots_0000[12]_") == [1, 2]
+
+
+@pytest.mark.parametrize(("prefix", "name"), [("", "UniSlider"), (".cat", "cat")])
+def test_directory_is_never_hidden(server, prefix, name):
+    assert run_save(server, prefix)["text"][0].startswith(f"Saved 2 frames to output/{name}_0")
+
+
+def test_load_lists_slider_at_any_depth(server):
+    run_save(server, "a/b/c/d/deep")
+    schema = server.request_json("/object_info/UniSliderLoad")["UniSliderLoad"]
+    assert "a/b/c/d/deep_00001_" in schema["input"]["optional"]["directory"][1]["options"]
+
+
+@pytest.mark.parametrize("inputs", [{}, {"directory": None}, {"directory": ""}], ids=str)
+def test_load_without_slider_says_how_to_get_one(server, inputs):
+    graph = Graph()
+    graph.add("UniSliderLoad", **inputs)
+    with pytest.raises(NodeError, match=r"^directory names no slider: save one with UniSlider Save"):
+        server.run(graph)
+
+
+def test_exact_pick_without_model_names_input_to_connect(server):
+    (directory,) = run_save(server, "exact")["unislider_directories"]
+    graph = Graph()
+    pick = graph.add("UniSliderPick", slider=graph.add("UniSliderLoad", directory=directory), value=0.3, exact=True)
+    assert "backbone input of UniSlider Load" in server.run(graph)[pick[0]]["unislider"][0]["notes"][-1]
 
 
 def test_prefix_expands_image_size(server):

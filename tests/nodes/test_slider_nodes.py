@@ -31,6 +31,26 @@ def test_pick_outputs_24_megapixel_retouch_at_full_size(server, source_image):
     assert "within 1 GB" in " ".join(server.outputs[slider[0]]["unislider"][0]["notes"])
 
 
+@pytest.mark.parametrize(("axis", "is_morph"), [("auto", True), ("velocity", False)])
+def test_slider_without_adapter_takes_4_passes_unless_axis_is_velocity(server, small_image, axis, is_morph):
+    graph = Graph()
+    components = graph.add_klein_loaders()
+    model = graph.add("RenamedModel", model=components["model"], name=f"{axis}.safetensors")  # resets the count
+    components |= {"model": graph.add("PassCountingModel", model=model), "axis": axis}
+    slider = add_slider(graph, add_comfy_backbone(graph, components, None), server.add_image_input(graph, small_image))
+    probe = graph.add("GetPassCount", after=graph.add("UniSliderPick", slider=slider, value=0.3))
+    outputs = server.run(graph)
+    assert outputs[slider[0]]["unislider"][0]["stops"][1]["blended"] == is_morph
+    assert (outputs[probe[0]]["pass_count"] == [4]) == is_morph
+
+
+def test_load_backbone_takes_axis(server, small_image):
+    graph = Graph()
+    backbone = graph.add("UniSliderLoadBackbone", model="miniature", axis="morph")
+    slider = add_slider(graph, backbone, server.add_image_input(graph, small_image))
+    assert [stop["blended"] for stop in server.run(graph)[slider[0]]["unislider"][0]["stops"]] == [False, True, False]
+
+
 def test_mask_follows_exif_orientation(server, source_image):
     alpha = torch.ones(1, 300, 451)
     alpha[:, :150, :200] = 0

@@ -15,9 +15,10 @@ from tests.support.references import resize_image
 from unislider_core import Settings, read_photo, to_image
 
 TEMPLATE_PATHS = sorted(TEMPLATE_DIRECTORY.glob("*.json"))
-RELEASED_WORKFLOW_PATHS = sorted((REPOSITORY_ROOT / "tests/data/formats/workflows-v1").glob("*.json"))
+RELEASED_WORKFLOW_PATHS = sorted((REPOSITORY_ROOT / "tests/data/formats").glob("workflows-v*/*.json"))
 SMALL_INPUTS = {
     "model": "miniature",
+    "unet_name": "klein.safetensors",
     "adapter": ADAPTER_NAME,
     "lora": ADAPTER_NAME,
     "lora_scale": -3,
@@ -64,20 +65,26 @@ def run_with_small_models(server, graph):
     return [path for path in set(output_directory.rglob("*")) - existing_paths if path.suffix in (".png", ".webp")]
 
 
-@parametrize_templates
-def test_template_runs(frontend, path):
-    frontend.open_workflow(read_workflow(path))
-    assert run_with_small_models(frontend.server, frontend.get_api_graph())
-
-
-@pytest.mark.parametrize("path", RELEASED_WORKFLOW_PATHS, ids=lambda path: path.stem)
-def test_released_workflow_runs_with_its_widget_values(frontend, path):
+# The versions of one workflow run in a row, so that ComfyUI's cache serves what they share.
+@pytest.mark.parametrize(
+    "path",
+    sorted([*TEMPLATE_PATHS, *RELEASED_WORKFLOW_PATHS], key=lambda path: path.stem),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_workflow_runs_with_its_widget_values(frontend, path):
     workflow = read_workflow(path)
     frontend.open_workflow(workflow)
-    for node in workflow["nodes"]:
-        script = "(id) => app.rootGraph.getNodeById(id).widgets.map((widget) => widget.value)"
-        assert frontend.page.evaluate(script, node["id"])[: len(node["widgets_values"])] == node["widgets_values"]
-    assert run_with_small_models(frontend.server, frontend.get_api_graph())
+    script = "(ids) => ids.map((id) => app.rootGraph.getNodeById(id).widgets.map((widget) => widget.value))"
+    widget_values = frontend.page.evaluate(script, [node["id"] for node in workflow["nodes"]])
+    for node, values in zip(workflow["nodes"], widget_values, strict=True):
+        assert values[: len(node["widgets_values"])] == node["widgets_values"]
+    graph = frontend.get_api_graph()
+    if path.stem == "UniSlider morph":  # with no input changed
+        outputs = frontend.server.run(graph)
+        (image_record,) = (record for output in outputs.values() for record in output.get("images", []))
+        assert Image.open(frontend.server.get_file_path(image_record)).size == (451, 300)
+    else:
+        assert run_with_small_models(frontend.server, graph)
 
 
 @pytest.mark.parametrize("is_vue", [False, True], ids=["classic", "vue"])
@@ -115,7 +122,7 @@ def test_template_has_thumbnail(path):
 
 
 @pytest.mark.parametrize(
-    "path", [path for path in TEMPLATE_PATHS if "miniature" not in path.stem], ids=lambda path: path.stem
+    "path", [path for path in TEMPLATE_PATHS if "UNETLoader" in path.read_text("utf-8")], ids=lambda path: path.stem
 )
 def test_template_links_its_model_files(path):
     nodes = read_workflow(path)["nodes"]
@@ -123,6 +130,7 @@ def test_template_links_its_model_files(path):
     linked_files = {node["properties"]["models"][0]["url"].rpartition("/")[2] for node in loaders}
     assert linked_files == {node["widgets_values"][0] for node in loaders}
     assert len(linked_files) == 3
+    assert not any("fp8" in name for name in linked_files)  # Apple GPUs cannot run fp8
 
 
 @pytest.fixture(scope="module")

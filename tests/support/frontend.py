@@ -1,20 +1,19 @@
 """ComfyUI's real front end, in Chromium."""
 
-import io
 import json
 import uuid
 from contextlib import contextmanager
 
-from PIL import Image
-from playwright.sync_api import expect
-
 from scripts.install_browser import FRONTEND_ROOT
 from tests.support.paths import REPOSITORY_ROOT
+from tests.support.scrubber import read_displayed_image
 
 TEMPLATE_DIRECTORY = REPOSITORY_ROOT / "example_workflows"
-TIMEOUT_MS = 90_000
+TIMEOUT_MS = 25_000
 SETTINGS = {
     "Comfy.TutorialCompleted": True,
+    "Comfy.OnboardingCoachmarks.Seen": ["appMode"],
+    "Comfy.VersionCompatibility.DisableWarnings": True,
     "Comfy.Minimap.Visible": False,
     "Comfy.ColorPalette": "dark",
     # Chromium draws on the CPU here, so every animation frame is expensive.
@@ -80,7 +79,7 @@ class Frontend:
     def queue_prompt(self):
         script = """() => {
             window.runEndEvent = null;
-            for (const type of ["execution_success", "execution_error"]) {
+            for (const type of ["execution_success", "execution_error", "execution_interrupted"]) {
                 app.api.addEventListener(type, ({ detail }) => (window.runEndEvent = detail), { once: true });
             }
             app.queuePrompt(0);
@@ -103,12 +102,8 @@ class Frontend:
         return self.page.locator(f".unislider-scrubber[data-node={node_type}]").filter(visible=True)
 
     def read_displayed_image(self, node_type="UniSliderPick"):
-        """Return the only image that the node's scrubber shows."""
         self.wait_for_redraw()
-        image = self.locate_scrubber(node_type).locator("img.visible")
-        expect(image).to_have_count(1, timeout=TIMEOUT_MS)
-        expect(image).not_to_have_js_property("naturalWidth", 0, timeout=TIMEOUT_MS)
-        return Image.open(io.BytesIO(self.page.request.get(image.evaluate("(image) => image.src")).body()))
+        return read_displayed_image(self.locate_scrubber(node_type))
 
     def get_saved_image_path(self):
         """Return the path of the only file that Save Image wrote in the active workflow's latest run."""
@@ -117,21 +112,22 @@ class Frontend:
         )
         return self.server.get_file_path(file_record)
 
-    def drag_horizontally(self, locator, start_fraction, end_fraction):
-        locator.hover()
-        box = locator.bounding_box()
-        y = box["y"] + box["height"] / 2
-        self.page.mouse.move(box["x"] + box["width"] * start_fraction, y)
-        self.page.mouse.down()
-        self.page.mouse.move(box["x"] + box["width"] * end_fraction, y, steps=2)
-        self.page.mouse.up()
+    def add_node(self, node_type, position):
+        script = "([type, pos]) => void app.rootGraph.add(Object.assign(LiteGraph.createNode(type), { pos }))"
+        self.page.evaluate(script, [node_type, position])
+
+    def connect_nodes(self, origin_type, target_type, input_name):
+        script = "([origin, target, name]) => void findNode(origin).connect(0, findNode(target), name)"
+        self.page.evaluate(script, [origin_type, target_type, input_name])
 
 
 @contextmanager
 def open_frontend(browser, server):
     assert FRONTEND_ROOT.is_dir(), f"{FRONTEND_ROOT} does not exist: run scripts/install_browser.py."
     server.request_json("/settings", SETTINGS)
-    with browser.new_context(viewport={"width": 1400, "height": 900}, reduced_motion="reduce") as context:
+    with browser.new_context(
+        viewport={"width": 1400, "height": 900}, device_scale_factor=0.5, reduced_motion="reduce"
+    ) as context:
         context.set_default_timeout(TIMEOUT_MS)
         context.add_init_script(PAGE_FUNCTIONS)
         frontend = Frontend(context.new_page(), server)
