@@ -15,9 +15,10 @@ from . import inputs
 from .directory_inputs import resolve_subpath
 from .model_manager import get_comfy_model_manager
 from .scrubber import make_scrubber_ui
+from .slider_cache import SliderNode
 
 
-class Load(io.ComfyNode):
+class Load(SliderNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -26,7 +27,7 @@ class Load(io.ComfyNode):
             category=inputs.CATEGORY,
             description="Opens a saved slider, to pick more frames from it or to animate it.",
             is_output_node=True,
-            inputs=[
+            inputs=cls.make_inputs_lazy(
                 io.Combo.Input(
                     "directory", options=_list_saved_sliders(), optional=True, tooltip="A saved slider under output."
                 ),
@@ -42,7 +43,7 @@ class Load(io.ComfyNode):
                     advanced=True,
                     tooltip="Permits the slider's recorded distance, and its download, if it is not the default.",
                 ),
-            ],
+            ),
             outputs=[inputs.SliderType.Output("slider")],
         )
 

@@ -7,12 +7,26 @@ When free RAM is under its headroom, the default cache evicts entries that the r
 from typing import Any
 
 from aiohttp import web
-from comfy_api.latest import Caching
+from comfy_api.latest import Caching, io
 from server import PromptServer
 
 SLIDER_NODE_IDS = ("UniSliderAdaptiveSlider", "UniSliderMorph", "UniSliderLoad")
 FRAMES_NODE_ID = "UniSliderFrames"
 IMAGES_OUTPUT_INDEX = 1
+
+
+class SliderNode(io.ComfyNode):
+    """A node of `SLIDER_NODE_IDS`. ComfyUI runs the evicted ancestors of a cached output node, except lazy ones."""
+
+    @classmethod
+    def check_lazy_status(cls, **arguments: Any) -> list[str]:
+        return list(arguments)
+
+    @staticmethod
+    def make_inputs_lazy(*node_inputs: Any) -> list[Any]:
+        for node_input in node_inputs:
+            node_input.lazy = True
+        return list(node_inputs)
 
 
 class SliderCacheProvider(Caching.CacheProvider):

@@ -6,6 +6,7 @@ from comfy_api.latest import io
 from comfy_execution.graph_utils import ExecutionBlocker
 from torch import Tensor
 
+from ..unislider_core.errors import NoChangeError
 from ..unislider_core.images.geometry import Size, limit_frame_size_for_batch
 from ..unislider_core.pipeline.editor import Editor
 from ..unislider_core.pipeline.model_slider import count_slider_renders, make_slider
@@ -16,10 +17,10 @@ from . import conversions, inputs
 from .model_manager import get_comfy_model_manager
 from .progress import make_progress_callback
 from .scrubber import make_pick_ui, make_scrubber_ui, send_progress_frame
-from .slider_cache import FRAMES_NODE_ID
+from .slider_cache import FRAMES_NODE_ID, SliderNode
 
 
-class AdaptiveSlider(io.ComfyNode):
+class AdaptiveSlider(SliderNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -29,7 +30,7 @@ class AdaptiveSlider(io.ComfyNode):
             description="Renders frames from the photo to its edit, spaced so that equal moves change it equally.",
             search_aliases=["unislider", "slider", "edit strength"],
             is_output_node=True,
-            inputs=[
+            inputs=cls.make_inputs_lazy(
                 inputs.make_backbone_input(),
                 io.Image.Input("image", tooltip="The photo, at any size."),
                 inputs.make_instruction_input(),
@@ -38,7 +39,7 @@ class AdaptiveSlider(io.ComfyNode):
                 inputs.make_mask_input(),
                 inputs.make_references_input(),
                 *map(inputs.make_setting_input, ("spacing", "placement", *inputs.RENDER_SETTING_NAMES, "auto_mask")),
-            ],
+            ),
             outputs=[
                 inputs.SliderType.Output("slider"),
                 io.Image.Output("images", tooltip="One frame for each stop, reduced if the batch would exceed 1 GB."),
@@ -100,7 +101,7 @@ def _get_batch_frame_size(slider: Slider) -> Size:
     return limit_frame_size_for_batch(canvas.size, len(slider.stops), canvas.channel_count)
 
 
-class Morph(io.ComfyNode):
+class Morph(SliderNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -111,14 +112,15 @@ class Morph(io.ComfyNode):
             search_aliases=["slider", "edit strength", "blend", "interpolate"],
             is_output_node=True,
             is_input_list=True,
-            inputs=[
+            inputs=cls.make_inputs_lazy(
                 io.Image.Input("image", tooltip="The photo, at any size. The frames have its size."),
                 io.Image.Input(
                     "edited", tooltip="Its edit, of any size. Or a batch or list of edits, from weakest to strongest."
                 ),
                 inputs.make_mask_input(),
                 *map(inputs.make_setting_input, ("frames", "feather", "detail", "auto_mask", "align", "match_colour")),
-            ],
+                inputs.make_setting_input("distance", tooltip="What measures change. auto is DINOv2 with colour."),
+            ),
             outputs=[inputs.SliderType.Output("slider")],
         )
 
@@ -129,7 +131,12 @@ class Morph(io.ComfyNode):
         mask = conversions.get_single_mask(options.pop("mask", None))
         edits = [image for batch in edited for image in conversions.split_image_batch(batch)]
         settings = inputs.parse_settings(options)
-        slider = make_morph_slider(source_image, edits, settings, mask=mask, model_manager=get_comfy_model_manager())
+        try:
+            slider = make_morph_slider(
+                source_image, edits, settings, mask=mask, model_manager=get_comfy_model_manager()
+            )
+        except NoChangeError as error:
+            raise NoChangeError(f"{error} Connect the photo to image, and its edit to edited.") from error
         return io.NodeOutput(slider, ui=make_scrubber_ui(slider))
 
 

@@ -29,7 +29,7 @@ function describeLink(graph, link, indexByNode) {
   if (link.originIsIoNode) {
     const hosts = listGraphs(graph).flatMap(({ nodes }) => nodes.filter((node) => node.subgraph === graph));
     return hosts.map((host) => {
-      const outerLink = host.getInputLink(link.origin_slot);
+      const outerLink = host.graph.getLink(host.inputs[link.origin_slot].link); // Its `getInputLink` looks inward.
       if (outerLink) return describeLink(host.graph, outerLink, indexByNode);
       return findWidget(host, host.inputs[link.origin_slot].name)?.value;
     });

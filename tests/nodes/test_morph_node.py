@@ -9,10 +9,14 @@ from tests.support.graphs import IMAGE_SIZE, INSTRUCTION
 from tests.support.references import resize_image
 from unislider_core import read_photo
 
+FAST_INPUTS = {"frames": 2, "distance": "rmse"}
+
 
 def pick_frames(server, graph, image, edited, values, **inputs):
     """Return the frames [3, H, W] at `values`."""
-    slider = graph.add("UniSliderMorph", image=server.add_image_input(graph, image), edited=edited, frames=2, **inputs)
+    slider = graph.add(
+        "UniSliderMorph", image=server.add_image_input(graph, image), edited=edited, **FAST_INPUTS | inputs
+    )
     picks = [graph.add("UniSliderPick", slider=slider, value=value) for value in values]
     return [frame[0].movedim(-1, 0) for frame in server.compute_tensors(graph, *picks)]
 
@@ -52,7 +56,7 @@ def test_mask_confines_edit(server, small_image):
 
 
 @pytest.mark.parametrize(
-    ("width", "message"), [(80, "identical|changes nothing"), (60, "60 x 64 and the photo is 80 x 64.*within 10%")]
+    ("width", "message"), [(80, "identical.*its edit to edited"), (60, "60 x 64 and the photo is 80 x 64.*within 10%")]
 )
 def test_invalid_pair_raises_error(server, small_image, width, message):
     graph = Graph()
@@ -82,7 +86,9 @@ def test_stock_graph_with_its_own_sampler_feeds_morph(server, small_image):
         **{"seed": 1, "steps": 6, "cfg": 1.3, "sampler_name": "dpmpp_2m", "scheduler": "beta", "denoise": 1},
     )
     edited = graph.add("VAEDecode", samples=latents, vae=vae)
-    pick = graph.add("UniSliderPick", slider=graph.add("UniSliderMorph", image=image, edited=edited), value=0.5)
+    pick = graph.add(
+        "UniSliderPick", slider=graph.add("UniSliderMorph", image=image, edited=edited, **FAST_INPUTS), value=0.5
+    )
     save = graph.add("SaveImage", images=pick, filename_prefix="morph")
     (edit,) = server.compute_tensors(graph, edited)
     path = server.get_file_path(server.outputs[save[0]]["images"][0])

@@ -105,7 +105,7 @@ def queue_blocked_run(frontend):
 
 def replace_save_image_with_save(frontend):
     frontend.page.evaluate("app.rootGraph.remove(findNode('SaveImage'))")
-    frontend.add_node("UniSliderSave", [1150, 0])
+    frontend.add_node("UniSliderSave", [740, 600])
     frontend.connect_nodes(SLIDER, "UniSliderSave", "slider")
 
 
@@ -312,7 +312,7 @@ def test_load_lists_new_sliders_and_marks_frames_of_other_directory(frontend, pi
     for name in ("first", "second"):
         frontend.set_widget_value("UniSliderSave", "folder_prefix", f"{prefix}/{name}")
         frontend.run_workflow()
-    frontend.add_node("UniSliderLoad", [1150, 450])
+    frontend.add_node("UniSliderLoad", [1150, 300])
     script = "(name) => findWidget('UniSliderLoad', 'directory').options.values.includes(name)"
     frontend.page.wait_for_function(script, arg=f"{prefix}/second_00001_", polling=100)
     frontend.set_widget_value("UniSliderLoad", "directory", f"{prefix}/first_00001_")
@@ -369,6 +369,7 @@ def test_templates_show_large_handle_in_app_mode(frontend, workflow):
         """app.rootGraph.findNodesByType("LoadImage")
             .forEach((node, index) => (node.widgets[0].value = ["small_cat.png", "small_coffee.png"][index]))"""
     )
+    frontend.set_widget_value("UniSliderMorph", "distance", "rmse")
     frontend.page.get_by_test_id("linear-run-button").get_by_role("button", name="Run").click()
     expect_current(centre_panel)
     drag_to_value(centre_panel, 0.8)

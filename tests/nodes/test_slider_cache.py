@@ -67,7 +67,9 @@ def test_other_workflow_releases_slider(server, graph):
 def test_morph_does_not_run_its_upstream_graph_again(server, small_image):
     graph = Graph()
     image = server.add_image_input(graph, small_image)
-    slider = graph.add("UniSliderMorph", image=image, edited=server.add_image_input(graph, 0.5 * small_image), frames=2)
+    slider = graph.add(
+        "UniSliderMorph", image=image, edited=server.add_image_input(graph, 0.5 * small_image), distance="rmse"
+    )
     graph.add("UniSliderPick", slider=slider, value=0.3)
     server.run(graph)
     assert list_executed_types(server, graph) == ["UniSliderPick"]

@@ -22,8 +22,9 @@ from .html import encode_data_url
 from .provenance import serialize_stop
 
 PREVIEW_PIXELS = 1024 * 768
+OUTER_VALUES = (MIN_VALUE, MIN_VALUE / 2, (1 + MAX_VALUE) / 2, MAX_VALUE)  # colours change nonlinearly past the ends
 # Totals over all frames. With the offsets, at 11 characters a cell, they keep a page under 10 MB.
-MAX_TOTAL_PIXELS = 13 * PREVIEW_PIXELS
+MAX_TOTAL_PIXELS = 15 * PREVIEW_PIXELS
 MAX_TOTAL_URL_LENGTH = 7_000_000
 MAX_TOTAL_CELL_COUNT = 200_000
 MAX_GRID_SIDE = 96
@@ -39,7 +40,8 @@ def make_preview(slider: Slider) -> dict[str, Any]:
     path = slider.path
     values = sorted({*np.arange(100 * MIN_VALUE, 100 * MAX_VALUE + 1) / 100, *(stop.value for stop in slider.stops)})
     positions = [slider.get_stop(float(value)).position for value in values]
-    frame_positions = [positions[0], *path.positions, positions[-1]]
+    outer_positions = [slider.get_stop(value).position for value in OUTER_VALUES]
+    frame_positions = sorted([*path.positions, *outer_positions])
     frame_count = len(frame_positions)
     size = limit_size_to_area(path.canvas.size, min(PREVIEW_PIXELS, MAX_TOTAL_PIXELS // frame_count))
     canvas = path.canvas.resize_to(size)
@@ -84,12 +86,13 @@ def _sample_offsets(path: KeyframePath, start: float, end: float, sample_count: 
     if not (is_extrapolated or pair in path.correspondences or len(path.positions) <= MAX_MATCHED_KEYFRAME_COUNT):
         return offsets
     canvas = path.canvas
+    positions = np.linspace(start, end, sample_count).tolist()
     for crop_index, correspondence in enumerate(path.match_keyframes(pair)):
         field = correspondence.field
         if not field.any():
             continue
         if is_extrapolated:
-            samples = _sample_extrapolation(field, path.locate(start if end <= 1 else end)[1], sample_count)
+            samples = _sample_extrapolation(field, [path.locate(position)[1] for position in positions])
         else:
             weights = np.linspace(0, 1, sample_count).tolist()
             samples = torch.cat([torch.cat(compute_offsets(field, weight), 1) for weight in weights])
@@ -97,17 +100,17 @@ def _sample_offsets(path: KeyframePath, start: float, end: float, sample_count: 
     return offsets
 
 
-def _sample_extrapolation(field: Tensor, outer_weight: float, sample_count: int) -> Tensor:
-    """Return the offsets between an end of the path and the frame at `outer_weight`, which is that end warped."""
-    end_index = int(outer_weight > 1)
-    weights = np.linspace(end_index, outer_weight, sample_count).tolist()
-    to_end = torch.cat([compute_offsets(field, weight)[end_index] for weight in weights])
-    outer_to_end = to_end[-1:].expand_as(to_end)
+def _sample_extrapolation(field: Tensor, weights: list[float]) -> Tensor:
+    """Return the offsets from the frames at `weights` to the first and the last, which all warp one end of the path."""
+    to_end = torch.cat([compute_offsets(field, weight)[int(weights[-1] > 1)] for weight in weights])
     grid = make_grid(field)
-    to_outer = to_end - outer_to_end
-    for _ in range(INVERSION_STEP_COUNT):  # solves to_outer(q) + outer_to_end(q + to_outer(q)) = to_end(q)
-        to_outer = to_outer.lerp(to_end - sample_bilinear(outer_to_end, grid + to_outer), 0.5)
-    return torch.cat([to_end, to_outer], 1) if end_index else torch.cat([to_outer, to_end], 1).flip(0)
+    results = []
+    for frame_to_end in (to_end[:1].expand_as(to_end), to_end[-1:].expand_as(to_end)):
+        to_frame = to_end - frame_to_end
+        for _ in range(INVERSION_STEP_COUNT):  # solves to_frame(q) + frame_to_end(q + to_frame(q)) = to_end(q)
+            to_frame = to_frame.lerp(to_end - sample_bilinear(frame_to_end, grid + to_frame), 0.5)
+        results.append(to_frame)
+    return torch.cat(results, 1)
 
 
 def _add_crop_offsets(offsets: Tensor, crop_offsets: Tensor, canvas: Canvas, crop_index: int) -> None:
