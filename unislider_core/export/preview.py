@@ -29,9 +29,9 @@ MAX_TOTAL_URL_LENGTH = 7_000_000
 MAX_TOTAL_CELL_COUNT = 200_000
 MAX_GRID_SIDE = 96
 OFFSET_SCALE = 2**13  # int16 units for one `grid_sample` unit
-OFFSET_INTERVALS_PER_VALUE = 8
+OFFSET_INTERVALS_PER_VALUE = 4
 MAX_MATCHED_KEYFRAME_COUNT = 26  # more of a model's frames are so close together that a cross-fade looks the same
-INVERSION_STEP_COUNT = 24
+INVERSION_STEP_COUNT = 8
 
 
 @torch.no_grad()

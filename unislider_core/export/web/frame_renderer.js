@@ -1,6 +1,7 @@
 // Draws a preview at any value, by warping and blending two of its frames. It uses no WebGL, which not every machine has.
 
 const OFFSET_SCALE = 2 ** 14; // int16 units for the image's width or height
+const DRAFT_PIXELS = 200_000;
 const EVEN_BYTES = 0x00ff00ff;
 
 const frameRendererByPreview = new WeakMap();
@@ -40,10 +41,10 @@ function mixPixels(first, second, weight) {
   return (((even + 0x00800080) >> 8) & EVEN_BYTES) | ((odd + 0x00800080) & ~EVEN_BYTES);
 }
 
-/** Sample `pixels` bilinearly at (`x`, `y`), repeating the border. */
+/** Sample `pixels` bilinearly, repeating the border. `x` and `y` are integers, in 256ths of a pixel. */
 function samplePixel(pixels, width, height, x, y) {
-  const fixedX = Math.max(0, Math.min(256 * (width - 1), (256 * x + 0.5) | 0));
-  const fixedY = Math.max(0, Math.min(256 * (height - 1), (256 * y + 0.5) | 0));
+  const fixedX = Math.max(0, Math.min((width - 1) << 8, x));
+  const fixedY = Math.max(0, Math.min((height - 1) << 8, y));
   const weightX = fixedX & 255;
   const weightY = fixedY & 255;
   const top = (fixedY >> 8) * width + (fixedX >> 8);
@@ -54,7 +55,7 @@ function samplePixel(pixels, width, height, x, y) {
   return mixPixels(upper, mixPixels(pixels[bottom], pixels[bottom + right], weightX), weightY);
 }
 
-/** Return the offsets in pixels at `weight`, from the evenly spaced grids in `samples`. */
+/** Return the offsets in 256ths of a pixel at `weight`, from the evenly spaced grids in `samples`. */
 function interpolateOffsets(samples, weight, { size, gridSize }) {
   const offsets = new Float32Array(4 * gridSize[0] * gridSize[1]);
   if (!samples.length) return offsets;
@@ -64,20 +65,23 @@ function interpolateOffsets(samples, weight, { size, gridSize }) {
   const start = interval * offsets.length;
   return offsets.map((_, index) => {
     const sample = samples[start + index] * (1 - fraction) + samples[start + offsets.length + index] * fraction;
-    return (sample * size[1 - (index % 2)]) / OFFSET_SCALE;
+    return (256 * sample * size[1 - (index % 2)]) / OFFSET_SCALE;
   });
 }
 
-/** Fill `output` with the blend of the pixels `first` and `second`, each sampled at its own `offsets`. */
-function morphPixels(output, first, second, offsets, weight, { size, gridSize }) {
+/** Fill `image`, of any size, with the blend of the pixels `first` and `second`, each sampled at its own `offsets`. */
+function morphPixels(image, first, second, offsets, weight, { size, gridSize }) {
+  const output = new Int32Array(image.data.buffer);
+  const { width: outputWidth, height: outputHeight } = image;
   const [height, width] = size;
   const [rowCount, columnCount] = gridSize;
   const rowLength = 4 * columnCount;
   const row = new Float32Array(rowLength + 4);
   const blendWeight = Math.round(256 * weight);
-  const columnsPerPixel = columnCount / width;
-  for (let y = 0; y < height; y++) {
-    const gridY = Math.max(0, ((y + 0.5) * rowCount) / height - 0.5);
+  const columnsPerPixel = columnCount / outputWidth;
+  const stepX = (256 * width) / outputWidth;
+  for (let y = 0; y < outputHeight; y++) {
+    const gridY = Math.max(0, ((y + 0.5) * rowCount) / outputHeight - 0.5);
     const upper = (gridY | 0) * rowLength;
     const lower = Math.min(rowCount - 1, (gridY | 0) + 1) * rowLength;
     const fractionY = gridY - (gridY | 0);
@@ -85,16 +89,18 @@ function morphPixels(output, first, second, offsets, weight, { size, gridSize })
       row[index] = offsets[upper + index] * (1 - fractionY) + offsets[lower + index] * fractionY;
     }
     row.copyWithin(rowLength, rowLength - 4, rowLength);
-    for (let x = 0; x < width; x++) {
-      const gridX = Math.max(0, (x + 0.5) * columnsPerPixel - 0.5);
+    const centreY = ((y + 0.5) * 256 * height) / outputHeight - 127.5;
+    for (let x = 0; x < outputWidth; x++) {
+      const centreX = (x + 0.5) * stepX - 127.5;
+      const gridX = (x + 0.5) * columnsPerPixel - 0.5;
       const cell = 4 * (gridX | 0);
-      const right = gridX - (gridX | 0);
+      const right = gridX > 0 ? gridX - (gridX | 0) : 0;
       const left = 1 - right;
-      const firstX = x + row[cell] * left + row[cell + 4] * right;
-      const firstY = y + row[cell + 1] * left + row[cell + 5] * right;
-      const secondX = x + row[cell + 2] * left + row[cell + 6] * right;
-      const secondY = y + row[cell + 3] * left + row[cell + 7] * right;
-      output[y * width + x] = mixPixels(
+      const firstX = (centreX + row[cell] * left + row[cell + 4] * right) | 0;
+      const firstY = (centreY + row[cell + 1] * left + row[cell + 5] * right) | 0;
+      const secondX = (centreX + row[cell + 2] * left + row[cell + 6] * right) | 0;
+      const secondY = (centreY + row[cell + 3] * left + row[cell + 7] * right) | 0;
+      output[y * outputWidth + x] = mixPixels(
         samplePixel(first, width, height, firstX, firstY),
         samplePixel(second, width, height, secondX, secondY),
         blendWeight,
@@ -104,7 +110,8 @@ function morphPixels(output, first, second, offsets, weight, { size, gridSize })
 }
 
 /**
- * Return the async function `(canvas, value)` that draws `preview`, whose keys are:
+ * Return the async function `(canvas, value, isDraft)` that draws `preview`. A draft is smaller, and so faster.
+ * The keys of `preview` are:
  *
  * - `values`, `positions`: a table of each value's position on the slider's path.
  * - `frames`: {position, url, offsets}, by increasing position. `offsets` is null where nothing moves, or else base64
@@ -118,16 +125,18 @@ function createFrameRenderer(preview) {
   const decodedOffsets = frames.map(
     ({ offsets }) => new Int16Array(Uint8Array.from(atob(offsets ?? ""), (byte) => byte.charCodeAt(0)).buffer),
   );
-  const image = new ImageData(size[1], size[0]);
+  const draftScale = Math.min(1, Math.sqrt(DRAFT_PIXELS / (size[0] * size[1])));
   const hasAlpha = frames[0].url.startsWith("data:image/webp");
 
-  return async (canvas, value) => {
+  return async (canvas, value, isDraft) => {
     const [valueIndex, fraction] = locateInterval(values, value);
     const position = positions[valueIndex] * (1 - fraction) + positions[valueIndex + 1] * fraction;
     const [index, weight] = locateInterval(frames.map((frame) => frame.position), position);
     const [first, second] = await Promise.all(decodedPixels.slice(index, index + 2));
     const offsets = interpolateOffsets(decodedOffsets[index], weight, preview);
-    morphPixels(new Int32Array(image.data.buffer), first, second, offsets, weight, preview);
+    const [height, width] = size.map((side) => Math.ceil(side * (isDraft ? draftScale : 1)));
+    const image = new ImageData(width, height);
+    morphPixels(image, first, second, offsets, weight, preview);
     if (hasAlpha) scaleColours(image.data, (alpha) => 255 / alpha);
     getResizedContext(canvas, image).putImageData(image, 0, 0);
   };

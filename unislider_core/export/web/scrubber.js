@@ -28,14 +28,20 @@ const MARKUP = `
   rect.current { fill: var(--accent); }
   line { stroke: currentColor; stroke-dasharray: 3 3; vector-effect: non-scaling-stroke; }
   .marks, input { grid-area: 2 / 1; align-self: center; }
-  .marks { height: 16px; border: solid; border-width: 0 2px; background: linear-gradient(var(--muted) 0 0) center / 100% 6px no-repeat; }
-  .marks span { position: relative; top: 18px; font-size: 10px; line-height: 1; float: left; margin: 0 -4px; }
+  .marks {
+    height: 16px; border: solid; border-width: 0 2px;
+    background: linear-gradient(var(--muted) 0 0) center / 100% 6px no-repeat;
+  }
+  .marks span { position: relative; top: 21px; font-size: 10px; line-height: 1; float: left; margin: 0 -4px; }
   .marks span + span { float: right; }
   input {
     position: relative; width: 100%; height: var(--control-height); margin: 0; appearance: none; color: inherit;
     background: linear-gradient(var(--muted) 0 0) center / calc(100% - var(--thumb-size)) 2px no-repeat;
     cursor: ew-resize; touch-action: pan-y;
   }
+  input:focus-visible { outline: none; }
+  input:focus-visible::-webkit-slider-thumb { outline: 2px solid; }
+  input:focus-visible::-moz-range-thumb { outline: 2px solid; }
   input:disabled { opacity: .4; cursor: default; }
   input::-webkit-slider-thumb {
     appearance: none; width: var(--thumb-size); height: var(--thumb-size); border-radius: 50%;
@@ -44,7 +50,7 @@ const MARKUP = `
   input::-moz-range-thumb {
     width: var(--thumb-size); height: var(--thumb-size); border: 0; border-radius: 50%; background: var(--accent);
   }
-  .readout { display: flex; flex: none; flex-wrap: wrap; gap: 8px; align-items: center; margin-top: 4px; }
+  .readout { display: flex; flex: none; flex-wrap: wrap; gap: 8px; align-items: center; margin-top: 6px; }
   output { flex: 1; min-width: 6em; font-variant-numeric: tabular-nums; overflow-wrap: anywhere; }
   button, a {
     box-sizing: border-box; display: grid; place-items: center; height: var(--control-height); padding: 0 10px;
@@ -74,6 +80,7 @@ const MARKUP = `
 
 const VALUE_RANGE = { min: -0.5, max: 1.5, step: 0.01 }; // as Pick's `value` widget has
 const SNAP_DISTANCE = 0.03; // within it, a pointer selects 0 or 1
+const DRAFT_DURATION_MS = 120;
 const DRAG_THRESHOLD_PIXELS = 3;
 const SLIDER_KEY_PATTERN = /^(Arrow|Home$|End$|Page| $)/;
 
@@ -135,24 +142,26 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
   const state = { ...INITIAL_STATE };
   let isComparing = false;
   let isPointerInput = false;
-  let drawnFrame = {}; // {preview, value}
+  let drawnFrame = {}; // {preview, value, time}
 
-  /** Draw the latest state, at most once for each animation frame. `aria-busy` is true until it is drawn. */
-  function scheduleDraw() {
+  /** Draw a draft in each animation frame while the state changes, and then the full size. */
+  async function drawLatestFrame() {
     const getFrame = () => ({ preview: state.preview, value: isComparing ? 0 : Number(handle.value) });
-    const isDrawn = ({ preview, value }) => !preview || (preview === drawnFrame.preview && value === drawnFrame.value);
+    const isDrawn = ({ preview, value }) => preview === drawnFrame.preview && value === drawnFrame.value;
     if (canvas.ariaBusy === "true" || isDrawn(getFrame())) return;
     canvas.ariaBusy = "true";
-    requestAnimationFrame(async () => {
-      const frame = getFrame();
-      try {
-        if (frame.preview) await getFrameRenderer(frame.preview)(canvas, frame.value);
-      } finally {
-        drawnFrame = frame;
-        canvas.ariaBusy = "false";
-        scheduleDraw();
+    try {
+      for (let isFinished = false; state.preview && !(isFinished && isDrawn(getFrame())); ) {
+        const time = await new Promise(requestAnimationFrame);
+        const frame = getFrame();
+        isFinished = isDrawn(frame) && time - drawnFrame.time > DRAFT_DURATION_MS;
+        if (!frame.preview || (isDrawn(frame) && !isFinished)) continue;
+        drawnFrame = { ...frame, time };
+        await getFrameRenderer(frame.preview)(canvas, frame.value, !isFinished);
       }
-    });
+    } finally {
+      canvas.ariaBusy = "false";
+    }
   }
 
   function render() {
@@ -187,7 +196,7 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
       Object.assign(fileLink, { href: nearestStop.file, textContent: `Full size at ${nearestStop.value.toFixed(2)}` });
       downloadButton.textContent = `Download ${preview.size[1]} × ${preview.size[0]}`;
     }
-    scheduleDraw();
+    drawLatestFrame();
   }
 
   function setState(changes) {
