@@ -41,9 +41,9 @@ WORST_RESULT_COUNT = 6
 def write_report(
     directory: Path, results: Sequence[Result], description: str, worst_results: Sequence[ResultWithPreviews]
 ) -> None:
-    summaries = {"all": summarise_results(results)}
+    summaries = {"all": summarize_results(results)}
     if len(by_category := _group_results(results, "category")) > 1:
-        summaries |= {category: summarise_results(by_category[category]) for category in sorted(by_category)}
+        summaries |= {category: summarize_results(by_category[category]) for category in sorted(by_category)}
     record = {"format_version": 1, "about": description, "summary": summaries, "cases": results}
     write_json(directory / "results.json", record)
     _write_csv(directory / "results.csv", results)
@@ -55,7 +55,7 @@ def select_worst_results(results: Iterable[Result]) -> list[Result]:
     return sorted(scored_results, key=lambda result: -result["scores"]["diagonal"])[:WORST_RESULT_COUNT]
 
 
-def summarise_results(results: Sequence[Result]) -> dict[str, Any]:
+def summarize_results(results: Sequence[Result]) -> dict[str, Any]:
     """Return, for each method, its label, its number of cases with each status, and the statistics of each metric."""
     summary = {}
     for method, group in _group_results(results, "method").items():

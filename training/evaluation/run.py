@@ -10,7 +10,7 @@ from training.data.pairs import read_pairs
 from training.evaluation.cases import Case
 from training.evaluation.config import EvaluationConfig
 from training.evaluation.methods import MethodSpec
-from training.evaluation.report import select_worst_results, summarise_results, write_report
+from training.evaluation.report import select_worst_results, summarize_results, write_report
 from training.evaluation.runner import evaluate_cases
 from training.output_directory import OutputDirectory
 from unislider_core.backbones.identification import resolve_model_info
@@ -66,7 +66,7 @@ def _report_results(cases: list[Case], output_directory: Path, description: str)
         [(result, cases[results.index(result)].read_previews()) for result in select_worst_results(results)],
     )
     print(description)
-    for row in summarise_results(results).values():
+    for row in summarize_results(results).values():
         means = ", ".join(f"{name} {value['mean']:.3f}" for name, value in row["metrics"].items())
         print(f"{row['label']}: {row['ok']} scored, {row['unchanged']} unchanged, {row['failed']} failed. {means}")
     print(f"Open {(output_directory / 'index.html').absolute()}")

@@ -46,9 +46,9 @@ def compute_paste_weight(mask: Tensor, latent_mask: Tensor, feather_weights: Ten
     return (mask / latent_mask.clamp_min(1e-6)).clamp_(0, 1).mul_(feather_weights)
 
 
-def _compute_feather_weights(painted: np.ndarray, feather: int) -> Tensor:
-    if not feather or painted.all():
-        return torch.ones(painted.shape)
-    depth = (scipy.ndimage.distance_transform_edt(painted) - 0.5).clip(0, feather)
+def _compute_feather_weights(is_masked: np.ndarray, feather: int) -> Tensor:
+    if not feather or is_masked.all():
+        return torch.ones(is_masked.shape)
+    depth = (scipy.ndimage.distance_transform_edt(is_masked) - 0.5).clip(0, feather)
     max_depth = scipy.ndimage.maximum_filter(depth, 2 * feather + 1).clip(min=0.5)  # a thin stroke still reaches 1
     return torch.from_numpy(depth / max_depth).float()
