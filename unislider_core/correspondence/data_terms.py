@@ -43,7 +43,8 @@ def compute_support(matches: Matches, field: Tensor) -> Tensor:
     """Return 1 along the paths of the `matches` that agree with `field`, and 0 where nothing corresponds."""
     weights = _compare_matches(matches, field, 1)[1]
     densities = [_splat_points(weights, matches.points + side * matches.displacements, field) for side in (-1, 0, 1)]
-    similarity = F.cosine_similarity(*sample_bilinear(matches.features, _locate_ends(field)), dim=0)
+    first, second = sample_bilinear(matches.features, _locate_ends(field))
+    similarity = F.cosine_similarity(first, second, dim=0)
     density = blur_by_resizing(torch.stack(densities).amax(0), 3)
     return apply_smoothstep(density, 0.02, 0.12) * apply_smoothstep(similarity, 0.35, 0.65)
 
@@ -74,7 +75,8 @@ def compute_image_terms(images: Tensor, field: Tensor, support: Tensor) -> Tenso
 
 def compute_structure_correlation(images: Tensor) -> float:
     """Return the correlation between the structure of the two `images`, with no motion."""
-    return F.cosine_similarity(*_describe_structure(images).flatten(1), dim=0).item()
+    first, second = _describe_structure(images).flatten(1)
+    return F.cosine_similarity(first, second, dim=0).item()
 
 
 def _locate_ends(field: Tensor) -> Tensor:
