@@ -109,8 +109,9 @@ def _measure_evenness(directory: Path) -> Iterator[str]:
     yield "CV of the steps in root LPIPS, which placement does not use:"
     cvs = []
     for pair_directory in sorted(directory.iterdir()):
+        source, *edits = map(read_photo, list_image_files(pair_directory))
         try:
-            slider = make_morph_slider(*map(read_photo, list_image_files(pair_directory)))
+            slider = make_morph_slider(source, edits)
         except NoChangeError:
             continue
         frames = slider.compose_frames(limit_size_to_area(slider.path.canvas.size, LPIPS_PIXELS))

@@ -19,10 +19,9 @@ MIN_VISIBLE_OFFSET = 0.02  # pixels
 
 
 def sample_image(image: Tensor, grid: Tensor) -> Tensor:
-    """Sample `image` [B, C, H, W] bicubically at `grid` [B, h, w, 2], whose x and y are clamped to -1..1."""
+    """Sample `image` [B, C, H, W] bicubically at `grid` [B, h, w, 2]. It is mirrored at its borders, not streaked."""
     device = "cpu" if image.is_mps else image.device  # MPS has no bicubic grid_sample before torch 2.11
-    grid = grid.to(device).clamp(-1, 1)
-    samples = F.grid_sample(image.to(device), grid, mode="bicubic", padding_mode="border", align_corners=False)
+    samples = F.grid_sample(image.to(device), grid.to(device), "bicubic", "reflection", align_corners=False)
     return samples.to(image.device)
 
 
@@ -63,8 +62,8 @@ def warp_strip(samples: Tensor, strip: Box, pixel_offset: Tensor | None, device:
 
 def _sample_at_pixels(samples: Tensor, x: Tensor, y: Tensor) -> Tensor:
     height, width = get_image_size(samples)
-    x = x.clamp_(0, width - 1)
-    y = y.clamp_(0, height - 1)
+    x = _mirror_coordinates(x, width)
+    y = _mirror_coordinates(y, height)
     top, left, bottom, right = map(math.floor, torch.stack([y.min(), x.min(), y.max(), x.max()]).tolist())
     box = Box(top, left, bottom + 1, right + 1).pad(BICUBIC_RADIUS, (height, width))
     image = samples_to_float(box.crop(samples).to(x.device))
@@ -73,3 +72,7 @@ def _sample_at_pixels(samples: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return sample_image(image[None], grid[None])[0]
     warped = sample_image(torch.cat([image[:3] * image[3:], image[3:]])[None], grid[None])[0]
     return torch.cat([warped[:3] / warped[3:].clamp_min(1e-3), warped[3:]]).clamp_(0, 1)
+
+
+def _mirror_coordinates(coordinates: Tensor, length: int) -> Tensor:
+    return (length - 0.5 - ((coordinates + 0.5).abs_() - length).abs_()).clamp_(0, length - 1)
