@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UniSliderError
-from ..model_manager import ModelManager
+from ..model_manager import MODEL_LOCK, ModelManager
 from ..storage.hub import download_snapshot, load_pretrained
 from .base import Distance, normalize_for_imagenet
 
@@ -40,7 +40,7 @@ def load_dinov2(model_manager: ModelManager) -> Dinov2Encoder:
         except UniSliderError as error:
             remedy = f"To install it offline, put its {' and '.join(FILE_NAMES)} in {directory}."
             raise UniSliderError(f"{error} {remedy}") from error
-    with torch.inference_mode(False):  # so that training can use the same instance
+    with MODEL_LOCK, torch.inference_mode(False):  # so that training can use the same instance
         return Dinov2Encoder(load_pretrained(Dinov2Model, directory).eval().requires_grad_(False), model_manager)
 
 

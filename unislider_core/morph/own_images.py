@@ -10,7 +10,7 @@ from torch import Tensor
 from ..canvas.canvas import Canvas
 from ..canvas.drift import Drift, resize_for_analysis
 from ..canvas.edit_region import detect_local_region, grow_region
-from ..canvas.preprocessing import flatten_alpha, resize_samples
+from ..canvas.preprocessing import BACKGROUND_LEVEL, flatten_alpha, resize_samples
 from ..config.settings import Settings
 from ..errors import NoChangeError, UniSliderError
 from ..images.allocation import allocate_images
@@ -56,6 +56,7 @@ def prepare_keyframes(
     is_full_size = has_alpha or edit_pixels > max_pixels
     working_pixels = min(math.prod(size), (settings.megapixels or 1) * MEGAPIXEL) if is_full_size else edit_pixels
     settings = replace(settings, megapixels=working_pixels / MEGAPIXEL)
+    is_source_opaque = len(_remove_opaque_alpha(source).samples) == 3
     if has_alpha and len(source.samples) == 3:
         opaque = convert_samples(torch.ones(1, *size), source.samples.dtype)
         source = replace(source, samples=torch.cat([source.samples, opaque]))
@@ -78,7 +79,7 @@ def prepare_keyframes(
         drift = replace(drift, motion=drift.motion + crop_motion)
         fitted_edits.insert(0, _apply_drift(samples, size if is_full_size else get_image_size(samples), drift))
 
-    atlases = [_make_atlas(canvas, samples) for samples in fitted_edits]
+    atlases = [_make_atlas(canvas, samples, is_source_opaque) for samples in fitted_edits]
     if region is not None and mask is None:
         canvas = canvas.with_edit_region(resize(region.cpu(), canvas.atlas_layout.size, "bilinear").clamp(0, 1))
     if is_full_size:
@@ -177,13 +178,16 @@ def _apply_drift(samples: Tensor, size: Size, drift: Drift) -> Tensor:
     return result
 
 
-def _make_atlas(canvas: Canvas, samples: Tensor) -> Tensor:
+def _make_atlas(canvas: Canvas, samples: Tensor, is_source_opaque: bool) -> Tensor:
     """Cut the canvas's crops from `samples`, which cover the source at any size."""
     size = get_image_size(samples)
     tiles = []
     for crop in canvas.crops:
         box = crop.box.rescale(crop.source_size, size)
-        tile = flatten_alpha(resize_samples(box.crop(samples), get_image_size(crop.native_image)))
+        resized = resize_samples(box.crop(samples), get_image_size(crop.native_image))
+        tile = flatten_alpha(resized)
+        if is_source_opaque and len(samples) == 4:  # a removed background shows faintly, so that it is matched in place
+            tile = ((crop.native_image + BACKGROUND_LEVEL) / 2).lerp(tile, resized[:, 3:])
         if size != crop.source_size and box.size != size:  # `box` was rounded outward to whole pixels
             scale = torch.tensor(size[::-1]) / torch.tensor(crop.source_size[::-1])
             centre, target_centre = (torch.tensor([b.left + b.right, b.top + b.bottom]) / 2 for b in (box, crop.box))
