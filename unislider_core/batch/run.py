@@ -243,7 +243,9 @@ class Batch:
         result = self._make_result(finished_entries)
         if review_page and result.files:
             parent = self.image_paths[0].parent
-            result_paths = {parent / source: self.directory / name for source, name in result.files.items()}
+            result_paths = {
+                parent / source: resolve_stored_file(self.directory, name) for source, name in result.files.items()
+            }
             write_review_page(self.directory / REVIEW_PAGE_FILE_NAME, photo_editor.instruction, result_paths)
         report_progress(len(self.image_paths), len(self.image_paths))
         return result
