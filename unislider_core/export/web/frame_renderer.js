@@ -41,10 +41,15 @@ function mixPixels(first, second, weight) {
   return (((even + 0x00800080) >> 8) & EVEN_BYTES) | ((odd + 0x00800080) & ~EVEN_BYTES);
 }
 
-/** Sample `pixels` bilinearly, repeating the border. `x` and `y` are integers, in 256ths of a pixel. */
+function mirrorCoordinate(coordinate, maximum) {
+  if (coordinate >= 0 && coordinate <= maximum) return coordinate;
+  return Math.max(0, Math.min(maximum, coordinate < 0 ? -256 - coordinate : 2 * maximum + 256 - coordinate));
+}
+
+/** Sample `pixels` bilinearly, mirrored at the border. `x` and `y` are integers, in 256ths of a pixel. */
 function samplePixel(pixels, width, height, x, y) {
-  const fixedX = Math.max(0, Math.min((width - 1) << 8, x));
-  const fixedY = Math.max(0, Math.min((height - 1) << 8, y));
+  const fixedX = mirrorCoordinate(x, (width - 1) << 8);
+  const fixedY = mirrorCoordinate(y, (height - 1) << 8);
   const weightX = fixedX & 255;
   const weightY = fixedY & 255;
   const top = (fixedY >> 8) * width + (fixedX >> 8);
