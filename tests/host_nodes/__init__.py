@@ -361,6 +361,13 @@ def GetPassCount(after):
     return {"ui": {"pass_count": [len(FORWARD_PASSES)]}}
 
 
+@register_node(after="IMAGE")
+def GetSliderCount(after):
+    gc.collect()
+    slider_class = find_pack_module(".pipeline.slider").Slider
+    return {"ui": {"slider_count": [sum(type(item) is slider_class for item in gc.get_objects())]}}
+
+
 @register_node("IMAGE", image="IMAGE", path="STRING")
 def WaitForFile(image, path):
     """Block the run until `path` exists, or the run is cancelled."""

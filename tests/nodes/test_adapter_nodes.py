@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from tests.support.comfy_server import Graph, NodeError, requires_gguf
 from tests.support.graphs import (
     ADAPTER_NAME,
+    MAX_FRAME_ERROR,
     add_comfy_backbone,
     add_miniature_backbone,
     add_raw_edit,
@@ -37,7 +38,7 @@ def test_stock_sampler_with_the_adapter_matches_edit(server, small_image, adapte
         add_raw_edit(graph, add_comfy_backbone(graph, components, adapter), image_link, small_image, 0.4),
         add_stock_edit(graph, components | {"model": model}, image_link),
     )
-    assert (actual - expected).abs().max() < 1e-4
+    assert (actual - expected).abs().max() < MAX_FRAME_ERROR
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_adapter_acts_on_a_compiled_model_without_recompiling(server, small_imag
     render_frame(1, is_compiled=True)  # traces a graph without hooks
     _, expected_graph_count = render_frame(0.2, is_compiled=True)
     actual, graph_count = render_frame(0.6, is_compiled=True)
-    assert (actual - expected).abs().max() < 1e-4
+    assert (actual - expected).abs().max() < MAX_FRAME_ERROR
     assert graph_count == expected_graph_count >= 2
 
 
@@ -151,7 +152,7 @@ def test_lora_axis_matches_the_stock_lora_loader(server, small_image, style_lora
     actual, expected = server.compute_tensors(
         graph, edit, add_stock_edit(graph, components | {"model": model}, image_link, "keep the image the same")
     )
-    assert (actual - expected).abs().max() < 1e-4
+    assert (actual - expected).abs().max() < MAX_FRAME_ERROR
     assert (actual.movedim(-1, 1) - small_image).abs().mean() > 0.02
 
 

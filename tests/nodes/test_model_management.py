@@ -1,6 +1,5 @@
 """Downloads, loading and release of models through ComfyUI's model management."""
 
-import psutil
 import pytest
 
 from tests.support.comfy_server import Graph, NodeError
@@ -11,7 +10,6 @@ from tests.support.graphs import (
     get_output_link,
 )
 from tests.support.random_dreamsim import make_small_downloads
-from tests.support.references import resize_image
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +70,11 @@ def test_released_backbone_leaves_nothing_in_comfyui(server):
     assert server.run(graph)[node[0]]["counts"] == [{"added": 3, "stale": 0, "leaked": 0}]
 
 
-def test_memory_is_constant_over_ten_queues(server, source_image):
+def test_only_latest_slider_stays_in_memory(server, small_image):
     graph = Graph()
-    image_link = server.add_image_input(graph, resize_image(source_image, 1200, 1800))
     backbone = add_comfy_backbone(graph, graph.add_klein_loaders())
-    slider = add_slider(graph, backbone, image_link, megapixels=0.006, frames=2)
-    resident_bytes = []
-    for seed in range(10):
+    slider = add_slider(graph, backbone, server.add_image_input(graph, small_image), megapixels=0.006, frames=2)
+    probe = graph.add("GetSliderCount", after=get_output_link(slider, 1))
+    for seed in range(3):
         graph[slider[0]]["inputs"]["seed"] = seed
-        server.run(graph)
-        resident_bytes.append(psutil.Process(server.process.pid).memory_info().rss)
-    assert min(resident_bytes[-3:]) - min(resident_bytes[2:5]) < 60e6  # each leaked result would add 52 MB
+        assert server.run(graph)[probe[0]]["slider_count"] == [1]

@@ -8,6 +8,7 @@ from tests.support.graphs import (
     ADAPTER_NAME,
     IMAGE_SIZE,
     INSTRUCTION,
+    MAX_FRAME_ERROR,
     add_comfy_backbone,
     add_raw_edit,
     add_stock_edit,
@@ -48,9 +49,11 @@ def test_klein_backbone_matches_diffusers_and_the_stock_graph(server, small_imag
         server.base_directory / "models/loras" / ADAPTER_NAME,
         model_manager=ModelManager("cpu", COMFYUI_DIRECTORY / "models"),
     )
-    assert (full_edit - stock_edit).abs().max() < 1e-4
-    assert (full_edit - render_raw_frame(diffusers_editor, small_image, INSTRUCTION, 1.0)).abs().max() < 1e-4
-    assert (partial_edit - render_raw_frame(diffusers_editor, small_image, INSTRUCTION, 0.4)).abs().max() < 1e-4
+    assert (full_edit - stock_edit).abs().max() < MAX_FRAME_ERROR
+    assert (full_edit - render_raw_frame(diffusers_editor, small_image, INSTRUCTION, 1.0)).abs().max() < MAX_FRAME_ERROR
+    assert (
+        partial_edit - render_raw_frame(diffusers_editor, small_image, INSTRUCTION, 0.4)
+    ).abs().max() < MAX_FRAME_ERROR
     assert (partial_edit - full_edit).abs().max() > 0.01
 
 
@@ -76,7 +79,7 @@ def test_qwen_backbone_matches_the_stock_graph(server, source_image, reference_m
         graph.add("VAEDecode", samples=latent, vae=components["vae"]),
         add_raw_edit(graph, add_comfy_backbone(graph, components, None), image_link, image, 1),
     )
-    assert (actual - expected).abs().max() < 1e-4 < expected.std() / 100
+    assert (actual - expected).abs().max() < MAX_FRAME_ERROR < expected.std() / 100
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,7 @@ def test_klein_kv_file_gets_its_references_at_timestep_zero(server, small_image)
         graph.add_reference_sampler(components["model"], components["vae"], positive, IMAGE_SIZE, 0),
         add_stock_edit(graph, components, image_link),
     )
-    assert (actual - expected).abs().max() < 1e-4
+    assert (actual - expected).abs().max() < MAX_FRAME_ERROR
     assert (actual - default_method_edit).abs().max() > 0.01
 
 

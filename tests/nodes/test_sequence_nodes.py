@@ -53,9 +53,7 @@ def test_animation_without_exact_equals_pick_past_the_ends(server, small_image):
 def test_grid_shows_note_of_uneven_slider(server, small_image):
     graph = Graph()
     inputs = {"across": "Make it night", "down": "Add fog", "frames": 3, "budget": 2} | FAST_INPUTS
-    backbone = graph.add(
-        "UniSliderLoraAxis", backbone=add_miniature_backbone(graph), lora="adapter.safetensors", lora_scale=-3
-    )
+    backbone = graph.add("UniSliderLoadBackbone", model="miniature", axis="velocity")
     grid = graph.add("UniSliderGrid", backbone=backbone, image=server.add_image_input(graph, small_image), **inputs)
     server.compute_tensors(graph, grid)
     assert "The slider is uneven" in " ".join(server.outputs[grid[0]]["text"])

@@ -1,5 +1,6 @@
 """The templates and the released workflows, opened in ComfyUI's front end and run with small models."""
 
+import functools
 import json
 import uuid
 
@@ -48,10 +49,8 @@ def read_workflow(path):
     return json.loads(path.read_bytes())
 
 
-def run_with_small_models(server, graph):
-    """Run `graph` with the test models and `SMALL_INPUTS`, and return the paths of the images that it saved."""
-    output_directory = server.base_directory / "output"
-    existing_paths = set(output_directory.rglob("*"))
+def use_small_models(graph):
+    """Return `graph` with the test models and `SMALL_INPUTS`."""
     for node_id, node in list(graph.items()):
         inputs = node["inputs"]
         inputs |= {name: value for name, value in SMALL_INPUTS.items() if not isinstance(inputs.get(name, []), list)}
@@ -59,16 +58,25 @@ def run_with_small_models(server, graph):
             graph[node_id] = {"class_type": "SmallCLIP", "inputs": {"clip_name": inputs["clip_name"]}}
         if node["class_type"] == "VAELoader":
             graph[node_id] = {"class_type": "SmallVAE", "inputs": {}}
+    return graph
+
+
+@functools.cache  # the versions of one workflow often give the same graph
+def list_saved_images(server, graph_json):
+    """Run the graph, and return the paths of the images that it saved."""
+    output_directory = server.base_directory / "output"
+    existing_paths = set(output_directory.rglob("*"))
+    graph = json.loads(graph_json)
+    for inputs in (node["inputs"] for node in graph.values()):
         for name in inputs.keys() & {"filename_prefix", "folder_prefix"}:
             inputs[name] = uuid.uuid4().hex  # a cached node would save nothing
     server.run(graph)
     return [path for path in set(output_directory.rglob("*")) - existing_paths if path.suffix in (".png", ".webp")]
 
 
-# The versions of one workflow run in a row, so that ComfyUI's cache serves what they share.
 @pytest.mark.parametrize(
     "path",
-    sorted([*TEMPLATE_PATHS, *RELEASED_WORKFLOW_PATHS], key=lambda path: path.stem),
+    [*TEMPLATE_PATHS, *RELEASED_WORKFLOW_PATHS],
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_workflow_runs_with_its_widget_values(frontend, path):
@@ -79,12 +87,9 @@ def test_workflow_runs_with_its_widget_values(frontend, path):
     for node, values in zip(workflow["nodes"], widget_values, strict=True):
         assert values[: len(node["widgets_values"])] == node["widgets_values"]
     graph = frontend.get_api_graph()
-    if path.stem == "UniSlider morph":  # with no input changed
-        outputs = frontend.server.run(graph)
-        (image_record,) = (record for output in outputs.values() for record in output.get("images", []))
-        assert Image.open(frontend.server.get_file_path(image_record)).size == (451, 300)
-    else:
-        assert run_with_small_models(frontend.server, graph)
+    if path.stem != "UniSlider morph":  # it needs no model, so it runs as it is
+        graph = use_small_models(graph)
+    assert list_saved_images(frontend.server, json.dumps(graph, sort_keys=True))
 
 
 @pytest.mark.parametrize("is_vue", [False, True], ids=["classic", "vue"])

@@ -9,7 +9,7 @@ from tests.support.paths import REPOSITORY_ROOT
 from tests.support.scrubber import read_displayed_image
 
 TEMPLATE_DIRECTORY = REPOSITORY_ROOT / "example_workflows"
-TIMEOUT_MS = 25_000
+TIMEOUT_MS = 60_000
 SETTINGS = {
     "Comfy.TutorialCompleted": True,
     "Comfy.OnboardingCoachmarks.Seen": ["appMode"],

@@ -348,7 +348,8 @@ def test_edit_directory_shows_results_and_all_failures(frontend, workflow):
     notes = frontend.page.locator(".unislider-notes")
     expect(notes).to_contain_text("broken5.png: ")
     frontend.page.wait_for_function("(notes) => notes.scrollHeight <= notes.clientHeight", arg=notes.element_handle())
-    frontend.page.wait_for_function("(type) => findNode(type).imgs?.length === 2", arg=node_type, polling=100)
+    script = "(type) => (document.querySelectorAll('[data-node-id] img').length || findNode(type).imgs?.length) === 2"
+    frontend.page.wait_for_function(script, arg=node_type, polling=100)
     assert frontend.page.evaluate("Object.keys(app.nodePreviewImages)") == []
     latest_job = frontend.server.request_json("/jobs?limit=1")["jobs"][0]
     assert latest_job["preview_output"]["mediaType"] == "images"  # its tile in Assets
