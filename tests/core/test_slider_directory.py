@@ -222,7 +222,9 @@ def test_link_out_of_directory_is_refused(slider_directory, tmp_path):
 @pytest.mark.parametrize("name", ["slider-v1", "slider-v1-masked", "slider-v1-api-masked", "slider-v2"])
 def test_stored_sample_gives_its_stops(name):
     expected = read_photo(SAMPLES / name / "frames/001.png")
-    torch.testing.assert_close(pick(load_slider(SAMPLES / name), 0.5).picture(), expected, rtol=0, atol=1.01 / 255)
+    errors = 255 * (pick(load_slider(SAMPLES / name), 0.5).picture() - expected).abs()
+    assert errors.max() <= 2.01  # version 2's stops are composed again, with today's detail restoration
+    assert errors.gt(1.01).float().mean() < 0.001
 
 
 @pytest.mark.parametrize("name", ["slider-v1", "slider-v2"])

@@ -145,3 +145,9 @@ def test_methods_render_raw_frames():
     settings = MethodSpec.parse("velocity:steps", Settings(), None).settings
     assert not settings.detail
     assert not settings.auto_mask
+
+
+def test_morph_is_a_method(tmp_path):
+    run_module(*make_command(tmp_path, [FOG_CASE], "morph:steps"))
+    metrics = read_summary(tmp_path)["morph:steps"]["metrics"]
+    assert metrics["cv"]["mean"] < 0.1

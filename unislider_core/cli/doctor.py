@@ -94,6 +94,8 @@ def _describe_models(usable_models: list[str]) -> Iterator[str]:
     yield from _describe_single_files(models_directory, usable_models)
     yield f"dreamsim: {_describe_dreamsim(models_directory)}"
     dinov2_directory = find_cached_snapshot("facebook/dinov2-small", "model.safetensors", models_directory)
+    if (models_directory / "dinov2-small/model.safetensors").is_file():
+        dinov2_directory = models_directory / "dinov2-small"
     yield f"dinov2: {dinov2_directory or 'not downloaded. Its first use downloads it.'}"
 
 
