@@ -11,7 +11,7 @@ from ..images.allocation import allocate_images
 from ..images.geometry import Box, get_image_size, get_mask_bbox
 from ..images.source_image import SourceImage, float_to_samples
 from ..images.strips import ResizeMode, StripResizer, split_into_strips
-from ..images.warping import warp_image, warp_strip
+from ..images.warping import convert_offset_to_pixels, warp_image, warp_strip
 from .canvas import Canvas
 from .crop import Crop
 from .detail import add_detail_
@@ -110,8 +110,7 @@ class _TileCompositor:
     def _make_offset_resizer(self, offset: Tensor | None) -> StripResizer | None:
         if offset is None or not offset.any():
             return None
-        half_sides = offset.new_tensor(self._box.size[::-1])[:, None, None] / 2
-        return self._make_resizer(offset * half_sides, "bilinear")
+        return self._make_resizer(convert_offset_to_pixels(offset, self._box.size), "bilinear")
 
     def _compute_weight(self, strip: Box) -> Tensor | None:
         weights = [resizer.get_strip(strip) for resizer in self._weights]

@@ -4,8 +4,6 @@ An offset field [1, 2, h, w] holds (x, y) in `grid_sample`'s units: pixel q of t
 It may have any resolution.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,7 +12,7 @@ from .geometry import Box, Size, get_image_size, resize
 from .source_image import samples_to_float
 
 CPU_BLOCK_WIDTH = 768  # a narrow block reads few rows that it does not need, and is skipped if nothing in it moves
-BICUBIC_RADIUS = 2
+SHARPENING = 0.75  # at a shift of half a pixel, this gives the weights of `grid_sample`'s bicubic kernel
 MIN_VISIBLE_OFFSET = 0.02  # pixels
 
 
@@ -36,8 +34,12 @@ def warp_image(image: Tensor, offset: Tensor | None) -> Tensor:
     if offset is None or not offset.any():
         return image
     size = get_image_size(image)
-    grid = make_grid(size, image.device) + resize(offset.to(image.device), size, "bilinear")
-    return sample_image(image, grid.movedim(1, -1))
+    pixel_offset = convert_offset_to_pixels(resize(offset.to(image.device), size, "bilinear"), size)[0]
+    return _interpolate(image[0], _compute_coordinates(Box(0, 0, *size), pixel_offset))[None]
+
+
+def convert_offset_to_pixels(offset: Tensor, size: Size) -> Tensor:
+    return offset * offset.new_tensor(size[::-1])[:, None, None] / 2
 
 
 def warp_strip(samples: Tensor, strip: Box, pixel_offset: Tensor | None, device: torch.device) -> Tensor:
@@ -51,28 +53,50 @@ def warp_strip(samples: Tensor, strip: Box, pixel_offset: Tensor | None, device:
     if samples.is_floating_point():
         result = result.clone()
     block_width = CPU_BLOCK_WIDTH if device.type == "cpu" else strip.size[1]
-    rows = torch.arange(strip.top, strip.bottom, device=device)[:, None]
-    columns = torch.arange(strip.left, strip.right, device=device)
-    blocks = (tensor.split(block_width, -1) for tensor in (result, pixel_offset, columns))
-    for block, offset, block_columns in zip(*blocks, strict=True):
+    for left in range(0, strip.size[1], block_width):
+        block = Box(0, left, strip.size[0], min(left + block_width, strip.size[1]))
+        offset = block.crop(pixel_offset)
         if offset.abs().max() > MIN_VISIBLE_OFFSET:
-            block.copy_(_sample_at_pixels(samples, offset[0] + block_columns, offset[1] + rows))
+            coordinates = _compute_coordinates(block.translate(strip.top, strip.left), offset)
+            block.crop(result).copy_(_interpolate_samples(samples, coordinates))
     return result
 
 
-def _sample_at_pixels(samples: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    height, width = get_image_size(samples)
-    x = _mirror_coordinates(x, width)
-    y = _mirror_coordinates(y, height)
-    top, left, bottom, right = map(math.floor, torch.stack([y.min(), x.min(), y.max(), x.max()]).tolist())
-    box = Box(top, left, bottom + 1, right + 1).pad(BICUBIC_RADIUS, (height, width))
-    image = samples_to_float(box.crop(samples).to(x.device))
-    grid = torch.stack([(x + (0.5 - box.left)) * (2 / box.size[1]), (y + (0.5 - box.top)) * (2 / box.size[0])], -1) - 1
+def _compute_coordinates(box: Box, pixel_offset: Tensor) -> Tensor:
+    """Return (x, y) in pixels [2, rows + 2, columns + 2] for `box` and a margin of one pixel."""
+    coordinates = F.pad(pixel_offset, [1] * 4, mode="replicate")
+    coordinates[0] += torch.arange(box.left - 1, box.right + 1, device=coordinates.device)
+    coordinates[1] += torch.arange(box.top - 1, box.bottom + 1, device=coordinates.device)[:, None]
+    return coordinates
+
+
+def _interpolate_samples(samples: Tensor, coordinates: Tensor) -> Tensor:
+    size = get_image_size(samples)
+    (left, top), (right, bottom) = (
+        torch.stack([coordinates.amin((1, 2)), coordinates.amax((1, 2))]).floor().int().tolist()
+    )
+    mirrored_box = Box(2 * size[0] - bottom, 2 * size[1] - right, -top, -left)  # what is read past the borders
+    box = Box(top, left, bottom, right).union(mirrored_box).pad(3, size)
+    image = samples_to_float(box.crop(samples).to(coordinates.device))
+    coordinates = coordinates.sub_(coordinates.new_tensor([box.left, box.top])[:, None, None])
     if len(samples) == 3:
-        return sample_image(image[None], grid[None])[0]
-    warped = sample_image(torch.cat([image[:3] * image[3:], image[3:]])[None], grid[None])[0]
+        return _interpolate(image, coordinates)
+    warped = _interpolate(torch.cat([image[:3] * image[3:], image[3:]]), coordinates)
     return torch.cat([warped[:3] / warped[3:].clamp_min(1e-3), warped[3:]]).clamp_(0, 1)
 
 
-def _mirror_coordinates(coordinates: Tensor, length: int) -> Tensor:
-    return (length - 0.5 - ((coordinates + 0.5).abs_() - length).abs_()).clamp_(0, length - 1)
+def _interpolate(image: Tensor, coordinates: Tensor) -> Tensor:
+    """Sample `image` [C, H, W] at `_compute_coordinates`, mirrored at its borders, and drop the margin.
+
+    Bilinear sampling at the fraction f blurs in proportion to f (1 - f), which a second difference undoes. That is as
+    sharp as bicubic sampling, and several times as fast on a CPU.
+    """
+    height, width = get_image_size(image)
+    grid = torch.stack([(coordinates[0] + 0.5).mul_(2 / width), (coordinates[1] + 0.5).mul_(2 / height)], -1).sub_(1)
+    result = F.grid_sample(image[None], grid[None], "bilinear", "reflection", align_corners=False)[0]
+    fraction = coordinates - coordinates.floor()
+    weights = torch.addcmul(fraction, fraction, fraction, value=-1).mul_(2 * SHARPENING)
+    neighbours = result[..., :-2].lerp(result[..., 2:], 0.5)
+    result = result[..., 1:-1].addcmul(neighbours.sub_(result[..., 1:-1]), weights[0, :, 1:-1], value=-1)
+    neighbours = result[:, :-2].lerp(result[:, 2:], 0.5)
+    return result[:, 1:-1].addcmul(neighbours.sub_(result[:, 1:-1]), weights[1, 1:-1, 1:-1], value=-1)

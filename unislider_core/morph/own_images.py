@@ -18,7 +18,7 @@ from ..images.geometry import MEGAPIXEL, Box, Size, box_blur, get_image_size, li
 from ..images.icc import MatrixTransform
 from ..images.source_image import SourceImage, convert_samples, float_to_samples, samples_to_float
 from ..images.strips import StripResizer, split_into_strips
-from ..images.warping import make_grid, warp_image, warp_strip
+from ..images.warping import convert_offset_to_pixels, make_grid, warp_image, warp_strip
 
 CPU = torch.device("cpu")
 MAX_ASPECT_ERROR = 0.1
@@ -169,7 +169,7 @@ def _apply_drift(samples: Tensor, size: Size, drift: Drift) -> Tensor:
         return samples
     box = Box(0, 0, *size)
     offset = _get_motion_offset(drift.motion, limit_size_to_area(size, ANALYSIS_PIXELS))[0]
-    resizer = StripResizer(offset * torch.tensor(size[::-1])[:, None, None] / 2, box, box, "bilinear")
+    resizer = StripResizer(convert_offset_to_pixels(offset, size), box, box, "bilinear")
     result = allocate_images(*samples.shape, dtype=torch.uint16)
     for strip in split_into_strips(box, CPU):
         colours = warp_strip(samples, strip, resizer.get_strip(strip), CPU)
