@@ -23,9 +23,9 @@ def test_shift_by_half_pixels_equals_bicubic_sampling(shift):
 
 @given(st.floats(-30, 30), st.floats(-30, 30), st.integers(0, 35))
 def test_strip_equals_that_part_of_the_whole_image(shift_x, shift_y, top):
-    samples = torch.randint(256, (3, 40, 900), dtype=torch.uint8)
-    strip = Box(top, 10, top + 5, 900)
+    samples = torch.randint(256, (3, 40, 1200), dtype=torch.uint8)
+    strip = Box(top, 10, top + 5, 1200)
     pixel_offset = torch.tensor([shift_x, shift_y])[:, None, None]
-    expected = warp_image(samples[None] / 255, (pixel_offset / torch.tensor([450, 20])[:, None, None])[None])[0]
+    expected = warp_image(samples[None] / 255, (pixel_offset / torch.tensor([600, 20])[:, None, None])[None])[0]
     actual = warp_strip(samples, strip, pixel_offset.expand(-1, *strip.size), CPU)
     torch.testing.assert_close(actual, strip.crop(expected), atol=0.06, rtol=0)

@@ -11,7 +11,7 @@ from torch import Tensor
 from .geometry import Box, Size, get_image_size, resize
 from .source_image import samples_to_float
 
-CPU_BLOCK_WIDTH = 768  # a narrow block reads few rows that it does not need, and is skipped if nothing in it moves
+CPU_BLOCK_WIDTH = 1024  # a narrow block reads few rows that it does not need, and is skipped if nothing in it moves
 SHARPENING = 0.75  # at a shift of half a pixel, this gives the weights of `grid_sample`'s bicubic kernel
 MIN_VISIBLE_OFFSET = 0.02  # pixels
 
@@ -47,18 +47,18 @@ def warp_strip(samples: Tensor, strip: Box, pixel_offset: Tensor | None, device:
 
     Only the samples that are read are converted. Colours under transparent pixels do not spread.
     """
-    result = samples_to_float(strip.crop(samples).to(device).contiguous())
     if pixel_offset is None:
-        return result
-    if samples.is_floating_point():
-        result = result.clone()
+        return samples_to_float(strip.crop(samples).to(device).contiguous())
+    result = torch.empty(len(samples), *strip.size, device=device)
     block_width = CPU_BLOCK_WIDTH if device.type == "cpu" else strip.size[1]
     for left in range(0, strip.size[1], block_width):
         block = Box(0, left, strip.size[0], min(left + block_width, strip.size[1]))
         offset = block.crop(pixel_offset)
-        if offset.abs().max() > MIN_VISIBLE_OFFSET:
-            coordinates = _compute_coordinates(block.translate(strip.top, strip.left), offset)
-            block.crop(result).copy_(_interpolate_samples(samples, coordinates))
+        box = block.translate(strip.top, strip.left)
+        if max(-offset.amin(), offset.amax()) > MIN_VISIBLE_OFFSET:
+            block.crop(result).copy_(_interpolate_samples(samples, _compute_coordinates(box, offset)))
+        else:
+            block.crop(result).copy_(warp_strip(samples, box, None, device))
     return result
 
 
@@ -91,12 +91,12 @@ def _interpolate(image: Tensor, coordinates: Tensor) -> Tensor:
     Bilinear sampling at the fraction f blurs in proportion to f (1 - f), which a second difference undoes. That is as
     sharp as bicubic sampling, and several times as fast on a CPU.
     """
-    height, width = get_image_size(image)
-    grid = torch.stack([(coordinates[0] + 0.5).mul_(2 / width), (coordinates[1] + 0.5).mul_(2 / height)], -1).sub_(1)
+    scale = 2 / coordinates.new_tensor(get_image_size(image)[::-1])[:, None, None]
+    grid = coordinates.mul(scale).add_(scale / 2 - 1).movedim(0, -1)
     result = F.grid_sample(image[None], grid[None], "bilinear", "reflection", align_corners=False)[0]
-    fraction = coordinates - coordinates.floor()
-    weights = torch.addcmul(fraction, fraction, fraction, value=-1).mul_(2 * SHARPENING)
+    fraction = coordinates.frac_().abs_()  # f (1 - f) is symmetric
+    weights = fraction.addcmul_(fraction, fraction, value=-1)
     neighbours = result[..., :-2].lerp(result[..., 2:], 0.5)
-    result = result[..., 1:-1].addcmul(neighbours.sub_(result[..., 1:-1]), weights[0, :, 1:-1], value=-1)
+    result = result[..., 1:-1].addcmul(neighbours.sub_(result[..., 1:-1]), weights[0, :, 1:-1], value=-2 * SHARPENING)
     neighbours = result[:, :-2].lerp(result[:, 2:], 0.5)
-    return result[:, 1:-1].addcmul(neighbours.sub_(result[:, 1:-1]), weights[1, 1:-1, 1:-1], value=-1)
+    return result[:, 1:-1].addcmul(neighbours.sub_(result[:, 1:-1]), weights[1, 1:-1, 1:-1], value=-2 * SHARPENING)
