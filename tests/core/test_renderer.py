@@ -182,7 +182,7 @@ def test_edit_accepts_resampling_overshoot(render_night, source_image):
         (torch.zeros(64, 64, 3), r"\[C, H, W\].*got \[64, 64, 3\]"),
         (torch.zeros(1, 3, 64, 64), r"got \[1, 3, 64, 64\]"),
         (torch.zeros(3, 0, 0), r"got \[3, 0, 0\]"),
-        ("cat.jpg", "got str.*read_photo"),
+        ("cat.jpg", "got str.*read_image"),
     ],
 )
 def test_edit_rejects_invalid_image(editor, image, message):
