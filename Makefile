@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.installed
 	rm -rf out/demo
-	$(BIN)/unislider render photos/cat.jpg "Make it night" --model miniature --out out/demo
+	$(BIN)/unislider render photos/cat.jpg "Make it night" --model miniature --axis morph --out out/demo
 
 test: $(VENV)/.tools
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
@@ -31,6 +31,7 @@ lint: $(VENV)/.tools
 	PYTHONPATH=$(LINKED) $(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.tools
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks
 
 rehearse: $(VENV)/.tools

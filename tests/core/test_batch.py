@@ -11,16 +11,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from pillow_heif import from_pillow
 
 from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, read_files, run_failing_command, run_module
 from tests.support.image_files import write_tiff
 from tests.support.paths import REPOSITORY_ROOT
+from tests.support.references import resize_image
+from tests.support.synthetic_edits import make_scripted_editor
 from unislider_core import (
     DeliverySettings,
     Settings,
     UniSliderError,
+    edit,
     edit_directory,
     load_slider,
     read_image,
@@ -36,6 +40,10 @@ IMAGE_NAMES = ["a.png", "b.png", "c.png"]
 KILLED_RUN = """
 import os, sys
 from tests.support.short_prompts import enable_short_prompts
+import torch
+from tests.support.references import resize_image
+from tests.support.synthetic_edits import make_scripted_editor
+from unislider_core import edit, Settings
 from unislider_core import Settings, edit_directory, load_editor
 enable_short_prompts()
 rename = os.replace
@@ -165,6 +173,15 @@ def test_floating_point_tiff_keeps_its_range_by_default(editor, tmp_path):
     result = run_batch(editor, tmp_path / "photos", tmp_path / "out", mask_path=tmp_path / "mask.png")
     assert result.files == {"a.tif": "a.tif", "b.png": "b.png"}
     assert read_image(tmp_path / "out/a.tif").samples[..., 60:].eq(4).all()
+
+
+def test_global_edit_of_floating_point_tiff_keeps_highlights_above_1(editor, source_image, tmp_path):
+    samples = resize_image(source_image, 120, 180).permute(1, 2, 0).numpy().copy()
+    samples[20:60, 20:80] = 4
+    source = read_image(write_tiff(tmp_path / "a.tif", samples, {}))
+    warm_editor = make_scripted_editor(editor, lambda image, _: image * torch.tensor([1, 0.9, 0.7]).view(3, 1, 1))
+    result = edit(warm_editor, source, "Add fog", 1, Settings(megapixels=0.012, distance="rmse")).image()
+    assert result.samples[0, 30:50, 30:70].min() > 2
 
 
 @pytest.mark.parametrize(

@@ -32,11 +32,11 @@ def flowslider_calls(editor, source_image, monkeypatch):
     )
     calls = []
 
-    def predict_zero_velocity(_, latents, sigma):
+    def predict_zero_velocity(transformer, prompt_embeds, reference_latents, latents, sigma):
         calls.append((latents, sigma))
         return torch.zeros_like(latents)
 
-    monkeypatch.setattr(editor.backbone, "predict_velocity", predict_zero_velocity)
+    monkeypatch.setattr(editor.backbone.family, "predict_velocity", predict_zero_velocity)
     render = FlowSliderAxis("keep the image the same", "Add fog").prepare_renderer(context, context.noise)
     render(0.0)
     render(1.0)
