@@ -87,6 +87,16 @@ def test_sweep_passes_through_each_edit_in_even_steps(photo):
     assert brightness == pytest.approx([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4], abs=0.01)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_region_of_a_local_sweep_covers_each_edit(photo, device):
+    boxes = [Box(20, 80, 40, 100), Box(20, 20, 50, 50)]
+    edits = [paint_patch(photo, box) for box in boxes]
+    slider = make_morph_slider(photo, edits, SETTINGS, model_manager=ModelManager(device))
+    middle = pick(slider, 0.5).picture()
+    assert "auto_mask" in slider.notes[0]
+    torch.testing.assert_close(boxes[0].crop(middle), boxes[0].crop(edits[0]), atol=2 / 255, rtol=0)
+
+
 def test_small_edit_keeps_the_detail_of_a_large_photo(source_image):
     large = source_image
     slider = make_morph_slider(large, add_drift(resize_image(large, 100, 150), 1.5, 1, 10), SETTINGS)

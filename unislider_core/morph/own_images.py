@@ -75,7 +75,7 @@ def prepare_keyframes(
             region = detect_local_region(source_image, image)
         drift = _estimate_drift(image, source_image, region, canvas.mask, settings)
         if region is not None and index:
-            region = grow_region(region, source_image, drift.correct(image, source_image))
+            region = grow_region(region, source_image, drift.correct(image.cpu(), source_image.cpu()).to(image))
         drift = replace(drift, motion=drift.motion + crop_motion)
         fitted_edits.insert(0, _apply_drift(samples, size if is_full_size else get_image_size(samples), drift))
 
