@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..images.geometry import Size
+from ..images import warping
+from ..images.geometry import Size, get_image_size
 
 MIN_GRID_SIDE = 4  # second differences need 3 cells
 
@@ -18,8 +19,7 @@ def compute_grid_size(image: Tensor, side: float) -> Size:
 
 def make_grid(like: Tensor) -> Tensor:
     """Return the (x, y) coordinates [1, 2, H, W] of the cell centres of `like`, in `grid_sample` units."""
-    y, x = ((2 * torch.arange(count, device=like.device) + 1) / count - 1 for count in like.shape[-2:])
-    return torch.stack(torch.meshgrid(x, y, indexing="xy"))[None]
+    return warping.make_grid(get_image_size(like), like.device)
 
 
 def get_cell_size(like: Tensor) -> Tensor:

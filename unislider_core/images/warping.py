@@ -89,7 +89,7 @@ def _interpolate(image: Tensor, coordinates: Tensor) -> Tensor:
     """Sample `image` [C, H, W] at `_compute_coordinates`, mirrored at its borders, and drop the margin.
 
     Bilinear sampling at the fraction f blurs in proportion to f (1 - f), which a second difference undoes. That is as
-    sharp as bicubic sampling, and several times as fast on a CPU.
+    sharp as bicubic sampling, and faster on a CPU.
     """
     scale = 2 / coordinates.new_tensor(get_image_size(image)[::-1])[:, None, None]
     grid = coordinates.mul(scale).add_(scale / 2 - 1).movedim(0, -1)

@@ -89,7 +89,8 @@ class KeyframePath:
 
     def blend_tiles(self, position: float, scale: float = 1) -> list[Tensor]:
         """Return each crop's frame [1, 3, h, w] at `scale` times the working size, not pasted through the mask."""
-        return [self._blend_tile(position, crop_index, scale) for crop_index in range(len(self.canvas.crops))]
+        crop_indices = range(len(self.canvas.crops))
+        return [self._blend_tile(position, self._get_layers(position, index), index, scale) for index in crop_indices]
 
     def compose_image(self, position: float, canvas: Canvas | None = None) -> SourceImage:
         """Return the frame in the source's bit depth and colour space. `canvas` is a resized `self.canvas`."""
@@ -113,8 +114,7 @@ class KeyframePath:
         weight = min(1, max(0, weight))
         return Layer(pair[0], offsets[0], 1 - weight), Layer(pair[1], offsets[1], weight)
 
-    def _blend_tile(self, position: float, crop_index: int, scale: float = 1) -> Tensor:
-        layers = self._get_layers(position, crop_index)
+    def _blend_tile(self, position: float, layers: Sequence[Layer], crop_index: int, scale: float = 1) -> Tensor:
         images = [warp_image(self._get_tile(layer.index, crop_index, scale), layer.offset) for layer in layers]
         if position < self.positions[0]:
             return extrapolate_colour(images[0], images[1], self.positions[0] - position)
@@ -123,7 +123,8 @@ class KeyframePath:
         return images[0].lerp(images[-1], layers[-1].weight)
 
     def _make_tile(self, position: float, crop_index: int) -> Tile:
-        layers = tuple(layer for layer in self._get_layers(position, crop_index) if layer.weight)
+        all_layers = self._get_layers(position, crop_index)
+        layers = tuple(layer for layer in all_layers if layer.weight)
         is_extrapolated = not self.positions[0] <= position <= 1
         source_offset = self._compute_source_offset(layers[0].index, crop_index) if self.moves_detail else None
         if self.moves_detail or is_extrapolated:
@@ -132,11 +133,11 @@ class KeyframePath:
             colour_change = None
             if is_extrapolated:
                 nearer_end = warp_image(self._get_tile(layers[0].index, crop_index), layers[0].offset)
-                colour_change = self._blend_tile(position, crop_index) - nearer_end
+                colour_change = self._blend_tile(position, all_layers, crop_index) - nearer_end
             return Tile(colour_change, source_offset, layers=layers)
         transfers = (layer.weight * self._warp_detail_transfer(layer, crop_index) for layer in layers)
         transfer = reduce(torch.add, transfers)[0] if self.canvas.restores_detail else None
-        return Tile(self._blend_tile(position, crop_index), source_offset, transfer)
+        return Tile(self._blend_tile(position, all_layers, crop_index), source_offset, transfer)
 
     def _get_tile(self, index: int, crop_index: int, scale: float = 1) -> Tensor:
         canvas = self.canvas
