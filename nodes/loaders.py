@@ -145,7 +145,7 @@ class LoadAdapter(_LoraFileNode):
     def execute(cls, backbone: Editor, adapter: str) -> io.NodeOutput:
         lora = _read_lora_file(adapter)
         editor = backbone.with_axis("adapter", lora)
-        if not lora.info.backbone:
+        if not lora.metadata.backbone:
             show_node_text(
                 f"{lora.name} has no UniSlider metadata. For a style or slider LoRA, use UniSlider LoRA Axis."
             )
@@ -203,7 +203,7 @@ class ApplyStrength(_LoraFileNode):
         lora = _read_lora_file(adapter)
         info = identify_comfy_model(model)
         hooks = LoraHooks(lora, model.model.diffusion_model, info)
-        shared_fraction = lora.info.shared_steps / info.num_inference_steps
+        shared_fraction = lora.metadata.shared_steps / info.num_inference_steps
 
         def apply_model(executor: Any, *args: Any, **kwargs: Any) -> Tensor:
             options = next(item for item in (*args, *kwargs.values()) if isinstance(item, dict) and "sigmas" in item)

@@ -87,13 +87,13 @@ def test_nan_output_raises_without_changing_the_model(editor, source_image, fast
 
 
 def test_adapter_metadata_cannot_name_code_to_import(editor, source_image):
-    adapter = replace(editor.adapter, info=replace(editor.adapter.info, distance="os:abort"))
+    adapter = replace(editor.adapter, metadata=replace(editor.adapter.metadata, distance="os:abort"))
     with pytest.raises(UniSliderError, match="choose a distance"):
         make_slider(editor.with_axis("adapter", adapter), source_image, "Add fog")
 
 
 @pytest.mark.parametrize("changes", [{"verdict": "undertrained"}, {"verdict": None, "mean_curve": (0.69, 1.0)}])
 def test_undertrained_adapter_is_named_instead_of_the_edit(editor, changes):
-    adapter = replace(editor.adapter, info=replace(editor.adapter.info, trained_steps=20, **changes))
+    adapter = replace(editor.adapter, metadata=replace(editor.adapter.metadata, trained_steps=20, **changes))
     *_, note = collect_warnings(editor.with_axis("adapter", adapter), {}, progress_at_zero=0.69)
     assert "is undertrained at 20 steps" in note

@@ -40,7 +40,7 @@ def read_record(run_directory):
 def test_stored_run_resumes_with_its_own_settings(command, run_directory, flags):
     record = read_record(run_directory)
     run_module(*command, *flags)
-    assert read_adapter(run_directory / "adapter.safetensors").info.trained_steps == 2
+    assert read_adapter(run_directory / "adapter.safetensors").metadata.trained_steps == 2
     assert read_record(run_directory).items() >= record.items()
     assert read_record(run_directory)["format_version"] == 1
 
@@ -70,7 +70,7 @@ def finished_command(command, run_directory):
 def test_steps_can_be_raised_under_decay(command, run_directory):
     run_module(*command, "--steps", 3000)
     assert read_record(run_directory).items() >= {"decay": "True", "steps": "3000"}.items()
-    assert read_adapter(run_directory / "adapter.safetensors").info.trained_steps == 2
+    assert read_adapter(run_directory / "adapter.safetensors").metadata.trained_steps == 2
 
 
 def test_finished_run_keeps_its_record(finished_command, run_directory, capsys):

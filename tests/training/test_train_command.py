@@ -36,7 +36,7 @@ def finished_run(dataset_directory, tmp_path_factory):
 
 
 def test_adapter_records_training_settings(finished_run):
-    metadata = read_adapter(finished_run.directory / "adapter.safetensors").info
+    metadata = read_adapter(finished_run.directory / "adapter.safetensors").metadata
     expected = {"trained_steps": 3, "backbone": "miniature", "distance": "rmse", "megapixels": 0.004}
     assert {name: getattr(metadata, name) for name in expected} == expected
     assert metadata.mean_curve[-1] == pytest.approx(1, abs=0.01)
@@ -53,7 +53,7 @@ def test_continued_run_keeps_previous_adapters(command, tmp_path, monkeypatch):
     monkeypatch.setattr(get_default_model_manager(), "models_directory", tmp_path)
     run_module(*command, "--hours", 1e-6)
     run_module(*command)
-    steps = {path.stem: read_adapter(path).info.trained_steps for path in tmp_path.glob("*/[au]*.safetensors")}
+    steps = {path.stem: read_adapter(path).metadata.trained_steps for path in tmp_path.glob("*/[au]*.safetensors")}
     assert steps == {"adapter-1": 1, "adapter": 3, "unislider-run": 1, "unislider-run-2": 3}
 
 
@@ -143,4 +143,4 @@ def test_run_inside_data_directory_resumes(dataset_directory, tmp_path):
     command = make_train_command(tmp_path, tmp_path / "run", "--instruction", "Add fog")
     run_module(*command, "--steps", 1)
     run_module(*command, "--steps", 2)
-    assert read_adapter(tmp_path / "run/adapter.safetensors").info.trained_steps == 2
+    assert read_adapter(tmp_path / "run/adapter.safetensors").metadata.trained_steps == 2

@@ -86,7 +86,7 @@ def test_baseline_ignores_adapter(dataset_directory, tmp_path):
 
 def test_20_step_run_is_undertrained(dataset_directory, tmp_path, capsys):
     run_module(*make_train_command(dataset_directory, tmp_path, "--steps", 20, "--warm-steps", 20))
-    metadata = read_adapter(tmp_path / "adapter.safetensors").info
+    metadata = read_adapter(tmp_path / "adapter.safetensors").metadata
     assert metadata.verdict == "undertrained"
     assert metadata.validation.progress_at_zero > metadata.baseline_validation.progress_at_zero
     assert re.search(r"none is held out.*no adapter.*Verdict: undertrained.*Next:", capsys.readouterr().out, re.DOTALL)
@@ -98,7 +98,7 @@ def test_edit_below_reconstruction_error_gets_no_verdict(dataset_directory, tmp_
 
     monkeypatch.setattr("training.lora.model.TrainableLoraModel.denoise", denoise_to_source)
     run_module(*make_train_command(dataset_directory, tmp_path, "--steps", 1))
-    assert read_adapter(tmp_path / "adapter.safetensors").info.verdict is None
+    assert read_adapter(tmp_path / "adapter.safetensors").metadata.verdict is None
     assert "No verdict" in capsys.readouterr().out
 
 
@@ -112,10 +112,12 @@ def test_shipped_adapter_is_good_on_held_out_photo(tmp_path):
     validator = Validator(trainer.dataset, trainer.sampler)
 
     def measure_verdict():
-        return get_verdict(validator.validate(step=1).metrics, validator.baseline_metrics, adapter.info.trained_steps)
+        return get_verdict(
+            validator.validate(step=1).metrics, validator.baseline_metrics, adapter.metadata.trained_steps
+        )
 
     assert measure_verdict() == "undertrained"
     for name, weights in trainer.lora_model.get_lora_weights().items():
         for parameter, shipped in zip(weights, adapter.layers[name.replace(".", "_")], strict=True):
             parameter.data.copy_(shipped)
-    assert measure_verdict() == adapter.info.verdict == "good"
+    assert measure_verdict() == adapter.metadata.verdict == "good"

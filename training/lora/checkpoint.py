@@ -50,7 +50,7 @@ class CheckpointManager:
             )
 
     def get_adapter_step(self) -> int:
-        return (read_adapter(self.adapter_path).info.trained_steps or 0) if self.adapter_path.exists() else 0
+        return (read_adapter(self.adapter_path).metadata.trained_steps or 0) if self.adapter_path.exists() else 0
 
     def save_checkpoint(self, step: int, parameters: dict[str, nn.Parameter], optimizer: optim.Optimizer) -> None:
         tensors: dict[str, Tensor] = {f"weight/{name}": parameter for name, parameter in parameters.items()}

@@ -56,4 +56,4 @@ class AdapterMetadata:
 class Adapter:
     name: str
     layers: Mapping[str, LoraWeights]  # by diffusers' layer names, with underscores for dots
-    info: AdapterMetadata
+    metadata: AdapterMetadata

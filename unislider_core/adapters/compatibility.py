@@ -14,31 +14,31 @@ _ARCHITECTURE_KEY_PATTERNS = {
 }
 
 
-def check_adapter_compatibility(adapter: Adapter, info: ModelInfo) -> None:
-    """Raise if the family or hidden size of `adapter` differs from `info`'s. It needs no model weights."""
-    is_other_family = adapter.info.family and adapter.info.family != info.family
-    if is_other_family or _get_hidden_size(adapter) not in (None, info.hidden_size):
-        raise make_mismatch_error(adapter, info)
+def check_adapter_compatibility(adapter: Adapter, model_info: ModelInfo) -> None:
+    """Raise if the family or hidden size of `adapter` differs from `model_info`'s. It needs no model weights."""
+    is_other_family = adapter.metadata.family and adapter.metadata.family != model_info.family
+    if is_other_family or _get_hidden_size(adapter) not in (None, model_info.hidden_size):
+        raise make_mismatch_error(adapter, model_info)
 
 
-def make_mismatch_error(adapter: Adapter, info: ModelInfo, unmatched_layer: str | None = None) -> UniSliderError:
-    base_model = _detect_base_model(adapter, info)
-    if base_model == info.name:
+def make_mismatch_error(adapter: Adapter, model_info: ModelInfo, unmatched_layer: str | None = None) -> UniSliderError:
+    base_model = _detect_base_model(adapter, model_info)
+    if base_model == model_info.name:
         return UniSliderError(
-            f"{adapter.name} changes {unmatched_layer}, but only the linear layers of {info.name}'s transformer can be "
+            f"{adapter.name} changes {unmatched_layer}, but only the linear layers of {model_info.name}'s transformer can be "
             f"scaled, and none has that name and shape. {STOCK_LOADER_ADVICE}"
         )
     detail = f" (no layer matches the name and shape of {unmatched_layer})" if unmatched_layer else ""
-    return UniSliderError(f"{adapter.name} is for {base_model}, and the model is {info.name}{detail}.")
+    return UniSliderError(f"{adapter.name} is for {base_model}, and the model is {model_info.name}{detail}.")
 
 
-def _detect_base_model(adapter: Adapter, info: ModelInfo) -> str:
-    if adapter.info.backbone:
-        return adapter.info.backbone
+def _detect_base_model(adapter: Adapter, model_info: ModelInfo) -> str:
+    if adapter.metadata.backbone:
+        return adapter.metadata.backbone
     for model, patterns in _ARCHITECTURE_KEY_PATTERNS.items():
         if any(pattern in name for name in adapter.layers for pattern in patterns):
             return model
-    names = (model.name for model in (info, *MODELS.values()) if model.hidden_size == _get_hidden_size(adapter))
+    names = (model.name for model in (model_info, *MODELS.values()) if model.hidden_size == _get_hidden_size(adapter))
     return next(names, "another model")
 
 

@@ -23,8 +23,8 @@ def get_lora_scale(strength: float) -> float:
 class LoraHooks:
     """An adapter matched to the layers of one transformer. An adapter that matches only in part is rejected."""
 
-    def __init__(self, adapter: Adapter, model: nn.Module, info: ModelInfo) -> None:
-        check_adapter_compatibility(adapter, info)
+    def __init__(self, adapter: Adapter, model: nn.Module, model_info: ModelInfo) -> None:
+        check_adapter_compatibility(adapter, model_info)
         self._hooks: dict[str, _LoraHook] = {}
         unmatched = set(adapter.layers)
         for name, in_features, out_features in _list_linear_layers(model):
@@ -36,7 +36,7 @@ class LoraHooks:
                 self._hooks[name] = _LoraHook(fuse_lora(flat_name, matches, in_features, out_features))
                 unmatched -= matches.keys()
         if unmatched:
-            raise make_mismatch_error(adapter, info, min(unmatched))
+            raise make_mismatch_error(adapter, model_info, min(unmatched))
 
     @contextmanager
     def apply(self, model: nn.Module, scale: float, device: torch.device | None = None) -> Iterator[None]:

@@ -25,7 +25,7 @@ class AdapterAxis(Axis):
 
     @property
     def metadata(self) -> AdapterMetadata:
-        return self.adapter.info
+        return self.adapter.metadata
 
     def get_scale(self, strength: float) -> float:
         return get_lora_scale(strength)

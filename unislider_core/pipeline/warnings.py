@@ -54,10 +54,10 @@ def _describe_adapter(editor: Editor, progress_at_zero: float) -> Iterator[str]:
     if editor.axis.lora_scale is not None:
         if starts_edited:
             yield f"At LoRA scale 0 the model already makes {progress_at_zero:.0%} of the change: raise the scale."
-    elif not adapter.info.backbone:
+    elif not adapter.metadata.backbone:
         yield f"{adapter.name} has no UniSlider metadata. For a style or slider LoRA, use LoRA Axis, or --axis lora."
-    elif _is_undertrained(adapter.info):
-        yield f"{adapter.name} is undertrained at {adapter.info.trained_steps} steps: train it further, or omit it."
+    elif _is_undertrained(adapter.metadata):
+        yield f"{adapter.name} is undertrained at {adapter.metadata.trained_steps} steps: train it further, or omit it."
     elif starts_edited:
         yield f"The adapter does not fit this edit: at strength 0 it leaves {progress_at_zero:.0%} of it in."
 
