@@ -16,7 +16,7 @@ from ..unislider_core.export.figures import make_grid_sheet
 from ..unislider_core.images.geometry import MEGAPIXEL, get_image_size, limit_size_to_area
 from ..unislider_core.pipeline.animation import EASINGS, eased, render_video_frames
 from ..unislider_core.pipeline.editor import Editor
-from ..unislider_core.pipeline.grid import render_grid_with_notes
+from ..unislider_core.pipeline.grid import render_grid_with_warnings
 from ..unislider_core.pipeline.model_slider import count_slider_renders
 from ..unislider_core.pipeline.remap import select_uniform_frames
 from ..unislider_core.pipeline.slider import Slider
@@ -132,7 +132,7 @@ class Grid(io.ComfyNode):
         settings = inputs.parse_settings(options)
         masks = (conversions.get_single_mask(mask_across), conversions.get_single_mask(mask_down))
         callback = make_progress_callback((settings.frames + 1) * count_slider_renders(editor, settings))
-        cells, notes = render_grid_with_notes(editor, source_image, (across, down), settings, masks, callback)
+        cells, notes = render_grid_with_warnings(editor, source_image, (across, down), settings, masks, callback)
         sheet = make_grid_sheet(cells, across, down).movedim(0, -1)[None]
         warnings = conversions.get_downscale_warnings(get_image_size(source_image), get_image_size(cells))
         return io.NodeOutput(cells.flatten(0, 1).movedim(1, -1), sheet, ui={"text": [*notes, *warnings]})

@@ -16,6 +16,7 @@ from unislider_core.canvas.canvas import CPU, Canvas
 from unislider_core.images.geometry import Box, box_blur, limit_frame_size_for_batch, resize
 from unislider_core.images.source_image import SourceImage
 from unislider_core.images.strips import StripResizer, split_into_strips
+from unislider_core.pipeline.warnings import collect_warnings
 
 
 def make_canvas(source, mask=None, device=CPU, min_megapixels=0.005, **options):
@@ -127,7 +128,7 @@ def test_many_regions_are_all_edited_in_a_bounded_number_of_crops():
     mask[40::100, 40::100] = 1
     canvas = make_canvas(torch.zeros(3, 900, 1200), mask, detail=False)
     assert 8 < len(canvas.crops) <= 16
-    assert "limit of 16" in next(canvas.collect_notes())
+    assert "limit of 16" in collect_warnings(None, make_keyframe_path(canvas, canvas.model_input))[0]
     assert not any(first.box.intersects(second.paste_box) for first, second in permutations(canvas.crops, 2))
     assert torch.equal(compose_frame(canvas, torch.ones_like(canvas.model_input))[0] > 0, mask > 0)
 

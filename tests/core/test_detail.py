@@ -15,9 +15,9 @@ from unislider_core import Settings, edit, read_photo
 from unislider_core.canvas.canvas import Canvas
 from unislider_core.canvas.composition import Tile, compose_tiles
 from unislider_core.canvas.detail import DetailRestorer
+from unislider_core.canvas.drift import warp_affine
 from unislider_core.images.geometry import MEGAPIXEL, Box, resize
 from unislider_core.images.source_image import SourceImage
-from unislider_core.images.warping import sample_image
 
 SIZE = (448, 672)
 WORKING_SIZE = (128, 192)
@@ -174,10 +174,9 @@ def test_detail_follows_a_change_of_tone_after_the_vae(editor, name):
 @pytest.mark.parametrize(("shift", "misalignment"), [(0.5, 0), (0.5, 0.25), (0.25, 0.25)])
 def test_detail_survives_a_subpixel_resampling(shift, misalignment):
     source = read_texture()
-    offset = 2 * shift / torch.tensor(WORKING_SIZE[::-1])
-    grid = torch.nn.functional.affine_grid(torch.eye(2, 3)[None], [1, 3, *WORKING_SIZE], align_corners=False)
+    motion = torch.tensor([2 * shift / WORKING_SIZE[1], 2 * shift / WORKING_SIZE[0], 0, 0])
     source_shift = round(3.5 * (shift - misalignment))
-    frame = sample_image(downscale(source.roll((source_shift, source_shift), (1, 2))), grid + offset)
+    frame = warp_affine(downscale(source.roll((source_shift, source_shift), (1, 2))), motion)
     result = compose(source, 0.98 * frame + 0.02)
     assert measure_share(extract_detail(result), extract_detail(source)) > 0.85
 

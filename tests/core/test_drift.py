@@ -6,7 +6,7 @@ import torch
 from tests.support.devices import DEVICES
 from tests.support.references import resize_image
 from tests.support.synthetic_edits import PATCH_COLOUR, paint_patch
-from unislider_core.canvas.drift import Drift, align_image, match_colour
+from unislider_core.canvas.drift import Drift
 from unislider_core.images.geometry import Box
 
 SIZE = (224, 336)
@@ -41,6 +41,5 @@ def test_matching_removes_drift_around_an_edit(source, amount):
     expected = paint_patch(source, PATCH)
     offset = amount * torch.tensor([0.015, 0, 0.01])[:, None, None]
     frame = expected.roll((amount, -amount), (2, 3)) * (1 - 0.02 * amount) + offset
-    editable_mask = torch.ones_like(source[:, :1])
-    actual = match_colour(align_image(frame, source, editable_mask), source, editable_mask)
+    actual = Drift.estimate(frame, source, torch.ones_like(source[:, :1])).undo(frame)
     assert (actual - expected)[..., 8:-8, 8:-8].abs().mean() < 0.003

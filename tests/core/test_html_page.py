@@ -107,7 +107,7 @@ def test_page_of_101_frames_of_noise_is_under_10_megabytes(adapter_slider):
     originals = tuple(torch.rand(2, 3, 280, 360).repeat(50, 1, 1, 1))
     canvas = replace(Canvas.create(SourceImage(torch.rand(3, 280, 360)), None, settings, None), originals=originals)
     positions = tuple(np.linspace(0, 1, 101).tolist())
-    path = KeyframePath(canvas, positions, (canvas.native_atlas.half(),) * 101, moves_detail=False)
+    path = KeyframePath(canvas, positions, (canvas.native_atlas.half(),) * 101, is_morph=False)
     for pair in path.list_pairs():
         path.correspondences[pair] = (Correspondence(0.01 * torch.rand(1, 2, 4, 4), is_unrelated=False),)
     slider = replace(adapter_slider, stops=tuple(Stop(position, position, position, path) for position in positions))

@@ -93,7 +93,7 @@ def test_adapter_metadata_cannot_name_code_to_import(editor, source_image):
 
 
 @pytest.mark.parametrize("changes", [{"verdict": "undertrained"}, {"verdict": None, "mean_curve": (0.69, 1.0)}])
-def test_undertrained_adapter_is_named_instead_of_the_edit(editor, changes):
+def test_undertrained_adapter_is_named_instead_of_the_edit(editor, default_slider, changes):
     adapter = replace(editor.adapter, metadata=replace(editor.adapter.metadata, trained_steps=20, **changes))
-    *_, note = collect_warnings(editor.with_axis("adapter", adapter), {}, progress_at_zero=0.69)
-    assert "is undertrained at 20 steps" in note
+    *_, warning = collect_warnings(editor.with_axis("adapter", adapter), default_slider.path, progress_at_zero=0.69)
+    assert "is undertrained at 20 steps" in warning

@@ -5,7 +5,7 @@ from unislider_core.morph.path import KeyframePath
 
 def make_keyframe_path(canvas, frame):
     """Return the path whose keyframe at position 1 is `frame`, an sRGB edit of `canvas.model_input`."""
-    return KeyframePath(canvas, (0, 1), (canvas.native_atlas, canvas.convert_to_native(frame)), moves_detail=False)
+    return KeyframePath(canvas, (0, 1), (canvas.native_atlas, canvas.convert_to_native(frame)), is_morph=False)
 
 
 def compose_frame(canvas, frame):

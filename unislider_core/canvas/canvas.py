@@ -1,6 +1,5 @@
 """A source image and its mask, cut into crops at the working size."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,15 +11,13 @@ from ..config.settings import Settings
 from ..images.allocation import allocate_images
 from ..images.geometry import MEGAPIXEL, Box, Size, compute_working_size, get_image_size, get_mask_bbox
 from ..images.source_image import SourceImage
-from ..images.strips import resize_in_strips
+from ..images.strips import CPU, resize_in_strips
 from .atlas import AtlasLayout
 from .crop import Crop
-from .mask_regions import MAX_MASK_REGIONS, add_context_margin, find_mask_regions
+from .mask_regions import add_context_margin, find_mask_regions
 from .masks import WorkingMask, remove_mask_noise
 from .preprocessing import flatten_alpha, resize_samples
 from .validation import MASK_NOISE_FLOOR, prepare_mask
-
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,20 +130,6 @@ class Canvas:
             return self.edit_region
         visibility = self.atlas_layout.pack(tiles)
         return visibility if self.edit_region is None else visibility * self.edit_region
-
-    def collect_notes(self) -> Iterator[str]:
-        """Yield what the user should know about how the edit was confined."""
-        if self.edit_region is not None:
-            coverage = max(0.01, float(self.edit_region.gt(0).float().mean()))
-            yield (
-                f"The edit is local, so auto_mask confined it to {coverage:.0%} of the image. "
-                "Turn auto_mask off to keep the whole edited image."
-            )
-        if self.exceeds_region_limit:
-            yield (
-                f"The mask is past the limit of {MAX_MASK_REGIONS} separate regions, so some share a crop "
-                "at a lower resolution, which weakens the edit of a small one. Edit them in several passes."
-            )
 
     def with_edit_region(self, edit_region: Tensor | None) -> Self:
         return self if edit_region is self.edit_region else replace(self, edit_region=edit_region)

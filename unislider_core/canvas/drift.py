@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..images.geometry import MIN_WORKING_SIDE, box_blur, get_image_size, limit_size_to_area, resize
-from ..images.warping import sample_image
+from ..images.geometry import MIN_WORKING_SIDE, Size, box_blur, get_image_size, limit_size_to_area, resize
+from ..images.warping import make_grid
 
 MAX_ANALYSIS_PIXELS = 512 * 512
 
@@ -35,24 +35,31 @@ class Drift:
         frame, source = (resize_for_analysis(image) for image in (frame, source))
         weights = resize_for_analysis(weights).clamp(0, 1)
         motion = _estimate_motion(frame, source, weights)
-        return cls(motion, *_estimate_tint(_warp_image(frame, motion), source, weights))
+        return cls(motion, *_estimate_tint(warp_affine(frame, motion), source, weights))
+
+    def select(self, *, motion: bool, tint: bool) -> Self:
+        """Return a drift that has only the selected components."""
+        return type(self)(self.motion * motion, self.gain**tint, self.offset * tint)
+
+    def undo(self, frame: Tensor) -> Tensor:
+        return (self.gain * warp_affine(frame, self.motion) + self.offset).clamp(0, 1)
 
     def correct(self, frame: Tensor, source: Tensor) -> Tensor:
-        """Undo the drift of `frame`. Border pixels that the drift moved out of the frame are taken from `source`."""
-        grid = _make_grid(frame, self.motion)
-        corrected = (self.gain * sample_image(frame, grid) + self.offset).clamp(0, 1)
-        return torch.where(grid.abs().amax(-1) <= 1, corrected, source)
+        """`undo`, with the border pixels that the drift moved out of `frame` taken from `source`."""
+        is_inside = _make_sampling_grid(frame, self.motion).abs().amax(-1) <= 1
+        return torch.where(is_inside, self.undo(frame), source)
 
 
-def align_image(frame: Tensor, source: Tensor, editable_mask: Tensor) -> Tensor:
-    """Warp `frame` onto `source` inside `editable_mask`. All are [1, C, H, W]."""
-    return frame.lerp(_warp_image(frame, _estimate_motion(frame, source, editable_mask)), editable_mask)
+def compute_affine_offset(motion: Tensor, size: Size) -> Tensor:
+    """Return `Drift.motion` as an offset field [1, 2, *size]."""
+    return make_grid(size, motion.device) * motion[2:, None, None] + motion[:2, None, None]
 
 
-def match_colour(frame: Tensor, source: Tensor, editable_mask: Tensor) -> Tensor:
-    """Match the colours of `frame` to `source` inside `editable_mask`. All are [1, C, H, W]."""
-    gain, offset = _estimate_tint(frame, source, editable_mask)
-    return frame.lerp(gain * frame + offset, editable_mask)
+def warp_affine(image: Tensor, motion: Tensor) -> Tensor:
+    """Sample `image` [1, C, H, W] bicubically under `Drift.motion`. It is mirrored at its borders, not streaked."""
+    device = "cpu" if image.is_mps else image.device  # MPS has no bicubic grid_sample before torch 2.11
+    grid = _make_sampling_grid(image, motion.to(device))
+    return F.grid_sample(image.to(device), grid, "bicubic", "reflection", align_corners=False).to(image.device)
 
 
 def resize_for_analysis(image: Tensor) -> Tensor:
@@ -69,9 +76,9 @@ def _estimate_motion(frame: Tensor, source: Tensor, weights: Tensor) -> Tensor:
         moving, fixed = (_compute_band_pass(image, factor) for image in (frame, source))
         level_weights = F.avg_pool2d(weights, factor).flatten()
         height, width = get_image_size(fixed)
-        grid = _make_grid(fixed, torch.zeros_like(motion))[0]
+        grid = make_grid((height, width), fixed.device)[0].movedim(0, -1)
         for _ in range(MOTION_ITERATIONS_PER_LEVEL):
-            warped = _warp_image(moving, motion)
+            warped = warp_affine(moving, motion)
             gradient_y, gradient_x = torch.gradient((warped + fixed)[0, 0] / 2)
             gradient = torch.stack([gradient_x * width / 2, gradient_y * height / 2], dim=-1)
             jacobian = torch.cat([gradient, gradient * grid], dim=-1).flatten(0, 1)
@@ -116,10 +123,6 @@ def _compute_band_pass(image: Tensor, factor: int) -> Tensor:
     return grey - box_blur(grey, 3)
 
 
-def _warp_image(image: Tensor, motion: Tensor) -> Tensor:
-    return sample_image(image, _make_grid(image, motion))
-
-
-def _make_grid(image: Tensor, motion: Tensor) -> Tensor:
-    affine_matrix = torch.cat([torch.diag(1 + motion[2:]), motion[:2, None]], dim=1)
-    return F.affine_grid(affine_matrix[None], [1, 1, *get_image_size(image)], align_corners=False)
+def _make_sampling_grid(image: Tensor, motion: Tensor) -> Tensor:
+    size = get_image_size(image)
+    return (make_grid(size, motion.device) + compute_affine_offset(motion, size)).movedim(1, -1)

@@ -1,7 +1,6 @@
 """`auto_mask`: the classification of an edit as local or global, and the region that a local edit changes."""
 
 import math
-from dataclasses import replace
 from itertools import combinations_with_replacement
 
 import scipy
@@ -92,8 +91,7 @@ def detect_local_region(source: Tensor, edit: Tensor) -> Tensor | None:
             return None
         outside = 1 - region
 
-    motion_only = replace(drift, gain=torch.ones_like(drift.gain), offset=torch.zeros_like(drift.offset))
-    difference = motion_only.correct(edit, source) - source
+    difference = drift.select(motion=True, tint=False).correct(edit, source) - source
     is_global = (
         (drift.motion.abs().max() > MAX_DRIFT_MOTION)
         | ~_is_confined(difference, region)

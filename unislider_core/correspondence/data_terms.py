@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..images.geometry import box_blur
 from .fields import (
     apply_smoothstep,
-    blur_box,
     blur_by_resizing,
     get_cell_size,
     make_grid,
@@ -52,7 +52,7 @@ def compute_support(matches: Matches, field: Tensor) -> Tensor:
 def compute_rigidity(matches: Matches, field: Tensor, tolerance: float) -> Tensor:
     """Return 1 on and just around the objects that move far. A bend in `field` there would smear their outlines."""
     weights = _compare_matches(matches, field, tolerance)[1] * apply_smoothstep(matches.gains, 0.1, 0.3)
-    return apply_smoothstep(blur_box(_splat_points(weights, matches.points, field), 2), 0.05, 0.15)
+    return apply_smoothstep(box_blur(_splat_points(weights, matches.points, field), 2), 0.05, 0.15)
 
 
 def compute_image_terms(images: Tensor, field: Tensor, support: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def compute_image_terms(images: Tensor, field: Tensor, support: Tensor) -> Tenso
     products = [slope_x**2, slope_x * slope_y, slope_y**2, slope_x * residual, slope_y * residual]
     moments = torch.stack([*products, 2 * first * second, first**2 + second**2], 1) * is_inside
     terms, covariance, variance = resize_bilinear(moments, field.shape[-2:]).cpu().split([5, 1, 1], 1)
-    correlation = blur_box(covariance, 1) / (blur_box(variance, 1) + 0.02)
+    correlation = box_blur(covariance, 1) / (box_blur(variance, 1) + 0.02)
     weights = apply_smoothstep(correlation + support / 2, 0.2, 1.2) / (1.1 - correlation)
     return (weights * terms).sum(0, keepdim=True)
 

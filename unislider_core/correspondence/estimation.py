@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
+from ..images.geometry import box_blur
 from .data_terms import (
     compute_cauchy_weights,
     compute_image_terms,
@@ -16,7 +17,7 @@ from .data_terms import (
     compute_support,
     make_spring_terms,
 )
-from .fields import apply_smoothstep, blur_box, compute_grid_size, get_cell_size, make_grid, resize_bilinear
+from .fields import apply_smoothstep, compute_grid_size, get_cell_size, make_grid, resize_bilinear
 from .matching import Matches, PatchMatcher
 from .solver import MAX_STRAIN, solve_field
 
@@ -142,9 +143,9 @@ def _suppress_noise(field: Tensor, image_terms: Tensor) -> Tensor:
     drift = _fit_drift(field, image_terms)
     deviation = field - drift
     visibility = (3 * (image_terms[:, :1] + image_terms[:, 2:3])).clamp(0.3, 1)
-    magnitude = blur_box(visibility * (deviation / get_cell_size(field)).norm(dim=1, keepdim=True), 1)
+    magnitude = box_blur(visibility * (deviation / get_cell_size(field)).norm(dim=1, keepdim=True), 1)
     deviation = deviation * apply_smoothstep(magnitude, 0.03, 0.06)
-    return resize_bilinear(drift, size) + blur_box(resize_bilinear(deviation, size), 1)
+    return resize_bilinear(drift, size) + box_blur(resize_bilinear(deviation, size), 1)
 
 
 def _confine_field(field: Tensor, mobility: Tensor) -> Tensor:

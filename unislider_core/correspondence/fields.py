@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..images import warping
-from ..images.geometry import Size, get_image_size
+from ..images.geometry import Size, get_image_size, resize
 
 MIN_GRID_SIDE = 4  # second differences need 3 cells
 
@@ -34,11 +34,7 @@ def sample_bilinear(tensor: Tensor, coordinates: Tensor) -> Tensor:
 
 
 def resize_bilinear(tensor: Tensor, size: Size | torch.Size) -> Tensor:
-    return F.interpolate(tensor, size, mode="bilinear", antialias=size[-1] < tensor.shape[-1])
-
-
-def blur_box(tensor: Tensor, radius: int) -> Tensor:
-    return F.avg_pool2d(tensor, 2 * radius + 1, 1, radius, count_include_pad=False)
+    return resize(tensor, size, "bilinear")
 
 
 def blur_by_resizing(tensor: Tensor, factor: int) -> Tensor:

@@ -103,7 +103,7 @@ def read_state(
         tensors["edit_region/0"] = tensors["edit_region"]
         canvas = canvas.with_edit_region(*get_sequence("edit_region", (1, 1, *canvas.atlas_layout.size), 1))
     canvas = replace(canvas, originals=get_sequence("originals", (None, *canvas.size), 0, keyframe_count - 1))
-    path = KeyframePath(canvas, tuple(state.keyframe_positions), keyframes, moves_detail=record.is_morph)
+    path = KeyframePath(canvas, tuple(state.keyframe_positions), keyframes, is_morph=record.is_morph)
     for first, second in path.list_pairs():
         if fields := get_sequence(f"correspondences/{first}-{second}", (1, 2, None, None), 0, crop_count):
             path.correspondences[first, second] = tuple(Correspondence(field, is_unrelated=False) for field in fields)

@@ -83,4 +83,4 @@ def _read_frames(directory: Path, record: SliderRecord, device: torch.device, ke
     keyframes = tuple(
         flatten_alpha(resize_samples(image.samples, canvas.atlas_layout.size)).half() for image in (source, *frames)
     )
-    return KeyframePath(canvas, tuple(stop.position for stop in record.stops), keyframes, moves_detail=False)
+    return KeyframePath(canvas, tuple(stop.position for stop in record.stops), keyframes, is_morph=False)

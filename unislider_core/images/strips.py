@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .geometry import Box, Size, get_image_size, resize
 
+CPU = torch.device("cpu")
 CPU_STRIP_PIXELS = 1 << 17  # the intermediate tensors of one strip stay in the processor's cache
 GPU_STRIP_PIXELS = 1 << 20
 BLOCK_LENGTH = 64  # outputs per weight matrix: the matrices are dense, so their cost grows with its square
@@ -62,16 +63,16 @@ class StripResizer:
 def _compute_weights(in_length: int, out_length: int, start: int, count: int, mode: ResizeMode) -> tuple[slice, Tensor]:
     """Return the input range that outputs `start` to `start + count` read, and their weights [count, inputs]."""
     scale = in_length / out_length
-    kernel_scale = max(1, scale)  # antialiasing
-    support = kernel_scale * (2 if mode == "bicubic" else 1)
+    support = max(1, scale) * (2 if mode == "bicubic" else 1)
     first = max(0, math.floor(start * scale - support))
-    last = min(in_length, math.ceil((start + count) * scale + support))
-    centres = (torch.arange(count) + 0.5) * scale + (start * scale - first)
-    distance = (torch.arange(last - first) + 0.5 - centres[:, None]).abs() / kernel_scale
-    if mode == "bicubic":  # Keys' kernel with a = -0.5, as in Pillow and in torch with antialiasing
-        inner = (1.5 * distance - 2.5) * distance**2 + 1
-        outer = -0.5 * (distance - 1) * (distance - 2).clamp_max(0) ** 2
-        weights = torch.where(distance < 1, inner, outer)
-    else:
-        weights = (1 - distance).clamp_min(0)
-    return slice(first, last), weights / weights.sum(1, keepdim=True)
+    inputs = torch.arange(first, min(in_length, math.ceil((start + count) * scale + support)))
+    is_read = (inputs + 0.5 - (torch.arange(start, start + count)[:, None] + 0.5) * scale).abs() < support
+    responses = _resize_impulse_trains(in_length, out_length, 2 * math.ceil(support) + 2, mode)
+    return slice(first, first + len(inputs)), responses[inputs % len(responses), start : start + count].T * is_read
+
+
+@lru_cache(maxsize=32)
+def _resize_impulse_trains(in_length: int, out_length: int, period: int, mode: ResizeMode) -> Tensor:
+    """Return [period, out_length]. No output reads `period` inputs, so row i % period holds input i's weights."""
+    trains = torch.arange(in_length) % period == torch.arange(period)[:, None]
+    return resize(trains.float()[None, None], (period, out_length), mode)[0, 0]

@@ -16,13 +16,6 @@ SHARPENING = 0.75  # at a shift of half a pixel, this gives the weights of `grid
 MIN_VISIBLE_OFFSET = 0.02  # pixels
 
 
-def sample_image(image: Tensor, grid: Tensor) -> Tensor:
-    """Sample `image` [B, C, H, W] bicubically at `grid` [B, h, w, 2]. It is mirrored at its borders, not streaked."""
-    device = "cpu" if image.is_mps else image.device  # MPS has no bicubic grid_sample before torch 2.11
-    samples = F.grid_sample(image.to(device), grid.to(device), "bicubic", "reflection", align_corners=False)
-    return samples.to(image.device)
-
-
 def make_grid(size: Size, device: torch.device) -> Tensor:
     """Return the coordinates [1, 2, h, w] of the pixel centres of an image of `size`."""
     y, x = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in size)

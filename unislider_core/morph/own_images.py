@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..canvas.canvas import Canvas
-from ..canvas.drift import Drift, resize_for_analysis
+from ..canvas.drift import Drift, compute_affine_offset, resize_for_analysis, warp_affine
 from ..canvas.edit_region import detect_local_region, grow_region
 from ..canvas.preprocessing import BACKGROUND_LEVEL, flatten_alpha, resize_samples
 from ..config.settings import Settings
@@ -17,10 +17,9 @@ from ..images.allocation import allocate_images
 from ..images.geometry import MEGAPIXEL, Box, Size, box_blur, get_image_size, limit_size_to_area, resize
 from ..images.icc import MatrixTransform
 from ..images.source_image import SourceImage, convert_samples, float_to_samples, samples_to_float
-from ..images.strips import StripResizer, split_into_strips
-from ..images.warping import convert_offset_to_pixels, make_grid, warp_image, warp_strip
+from ..images.strips import CPU, StripResizer, split_into_strips
+from ..images.warping import convert_offset_to_pixels, warp_strip
 
-CPU = torch.device("cpu")
 MAX_ASPECT_ERROR = 0.1
 MAX_WORKING_MEGAPIXELS = 4
 MIN_FULL_SIZE_SHARE = 0.8  # an edit with this share of the source's pixels has no use for the source's detail
@@ -69,14 +68,15 @@ def prepare_keyframes(
     for index, edit in enumerate(reversed(edits)):  # the full edit decides whether the edit is local
         samples = _convert_colours(edit, source)
         image = _prepare_for_analysis(samples, analysis_size, canvas.device)
-        crop_motion = _select_motion(image, source_image, _compute_crop_motion(get_image_size(samples), size), None)
-        image = _move_image(image, crop_motion)
+        crop_motion = _compute_crop_motion(get_image_size(samples), size).to(canvas.device)
+        crop_motion *= _improves_alignment(image, source_image, crop_motion)
+        image = warp_affine(image, crop_motion)
         if not index and (settings.auto_mask or mask is not None):
             region = detect_local_region(source_image, image)
         drift = _estimate_drift(image, source_image, region, canvas.mask, settings)
         if region is not None and index:
-            region = grow_region(region, source_image, drift.correct(image.cpu(), source_image.cpu()).to(image))
-        drift = replace(drift, motion=drift.motion + crop_motion)
+            region = grow_region(region, source_image, drift.correct(image, source_image))
+        drift = Drift((drift.motion + crop_motion).cpu(), drift.gain.cpu(), drift.offset.cpu())
         fitted_edits.insert(0, _apply_drift(samples, size if is_full_size else get_image_size(samples), drift))
 
     atlases = [_make_atlas(canvas, samples, is_source_opaque) for samples in fitted_edits]
@@ -125,40 +125,29 @@ def _estimate_drift(
     image: Tensor, source: Tensor, region: Tensor | None, mask: Tensor | None, settings: Settings
 ) -> Drift:
     """Return what to undo: all drift of a local edit, the shift around a mask, and what the settings ask for."""
-    drift = Drift(torch.zeros(4), torch.ones(1, 3, 1, 1), torch.zeros(1, 3, 1, 1))
-    if region is None and mask is None and not (settings.align or settings.match_colour):
-        return drift
+    is_confined = region is not None or mask is not None
     weights = torch.ones_like(source[:, :1]) if region is None else 1 - region
     if region is None and mask is not None:
         weights -= resize(mask[None, None], get_image_size(source), "bilinear").to(source)
-    estimate = Drift.estimate(image, source, weights)
-    if region is not None or mask is not None or settings.align:
-        drift = replace(drift, motion=_select_motion(image, source, estimate.motion.cpu(), weights))
-    if region is not None or settings.match_colour:
-        drift = replace(drift, gain=estimate.gain.cpu(), offset=estimate.offset.cpu())
-    return drift
+    drift = Drift.estimate(image, source, weights)
+    return drift.select(
+        motion=(is_confined or settings.align) and _improves_alignment(image, source, drift.motion, weights),
+        tint=region is not None or settings.match_colour,
+    )
 
 
-def _select_motion(image: Tensor, source: Tensor, motion: Tensor, weights: Tensor | None) -> Tensor:
-    """Return `motion` if it aligns `image` with `source` better than none does, else zeros."""
+def _improves_alignment(image: Tensor, source: Tensor, motion: Tensor, weights: Tensor | float = 1) -> bool:
+    """Return whether `motion` aligns `image` with `source` better than none does."""
 
     def get_texture(image: Tensor) -> Tensor:
         grey = box_blur(image.mean(1, keepdim=True))
-        return ((grey - box_blur(grey, 2)) * (1 if weights is None else weights)).flatten()
+        return ((grey - box_blur(grey, 2)) * weights).flatten()
 
     before, after = (
         torch.cosine_similarity(get_texture(candidate), get_texture(source), 0)
-        for candidate in (image, _move_image(image, motion))
+        for candidate in (image, warp_affine(image, motion))
     )
-    return motion if 1 - before > MIN_ALIGNMENT_GAIN * (1 - after) + 1e-4 else torch.zeros(4)
-
-
-def _get_motion_offset(motion: Tensor, size: Size) -> Tensor:
-    return make_grid(size, CPU) * motion[2:, None, None] + motion[:2, None, None]
-
-
-def _move_image(image: Tensor, motion: Tensor) -> Tensor:
-    return warp_image(image, _get_motion_offset(motion, get_image_size(image)))
+    return bool(1 - before > MIN_ALIGNMENT_GAIN * (1 - after) + 1e-4)
 
 
 def _apply_drift(samples: Tensor, size: Size, drift: Drift) -> Tensor:
@@ -168,7 +157,7 @@ def _apply_drift(samples: Tensor, size: Size, drift: Drift) -> Tensor:
     if not (drift.motion.any() or drift.offset.any()):
         return samples
     box = Box(0, 0, *size)
-    offset = _get_motion_offset(drift.motion, limit_size_to_area(size, ANALYSIS_PIXELS))[0]
+    offset = compute_affine_offset(drift.motion, limit_size_to_area(size, ANALYSIS_PIXELS))[0]
     resizer = StripResizer(convert_offset_to_pixels(offset, size), box, box, "bilinear")
     result = allocate_images(*samples.shape, dtype=torch.uint16)
     for strip in split_into_strips(box, CPU):
@@ -193,7 +182,7 @@ def _make_atlas(canvas: Canvas, samples: Tensor, is_source_opaque: bool) -> Tens
             centre, target_centre = (torch.tensor([b.left + b.right, b.top + b.bottom]) / 2 for b in (box, crop.box))
             sides, target_sides = (torch.tensor(b.size[::-1]) for b in (box, crop.box))
             motion = torch.cat([2 * (scale * target_centre - centre) / sides, scale * target_sides / sides - 1])
-            tile = _move_image(tile, motion).clamp(0, 1)
+            tile = warp_affine(tile, motion).clamp(0, 1)
         tiles.append(tile)
     return canvas.atlas_layout.pack(tiles).half()
 

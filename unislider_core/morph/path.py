@@ -34,17 +34,18 @@ class KeyframePath:
         canvas: The source and its crops. Its originals, if any, are the later keyframes at full size.
         positions: Each keyframe's, increasing. The full edit's is 1.
         keyframes: Atlases in half precision and the source's colour space. The first is the source's own.
-        moves_detail: Whether the source's detail follows the motion. A model's own frames are composed in place, as
-            its exact frames between them must be.
+        is_morph: Whether the keyframes are finished edits, and the source's detail follows the motion between them.
+            Otherwise they are a model's renders, and are composed in place, as its exact frames must be.
         correspondences: One for each crop, by pair of keyframes. A missing one is estimated when a frame needs it.
     """
 
     canvas: Canvas
     positions: tuple[float, ...]
     keyframes: tuple[Tensor, ...] = field(repr=False)
-    moves_detail: bool
+    is_morph: bool
     correspondences: dict[IndexPair, tuple[Correspondence, ...]] = field(default_factory=dict, repr=False)
-    _detail_transfers: dict[IndexPair, Tensor] = field(default_factory=dict, repr=False)  # by keyframe and crop
+    _source_offsets: dict[IndexPair, Tensor | None] = field(default_factory=dict, repr=False)  # by keyframe and crop
+    _detail_transfers: dict[IndexPair, Tensor] = field(default_factory=dict, repr=False)  # likewise
 
     def locate(self, position: float) -> tuple[IndexPair, float]:
         """Return the two keyframes that the frame at `position` is made from, and the weight of the second."""
@@ -126,8 +127,8 @@ class KeyframePath:
         all_layers = self._get_layers(position, crop_index)
         layers = tuple(layer for layer in all_layers if layer.weight)
         is_extrapolated = not self.positions[0] <= position <= 1
-        source_offset = self._compute_source_offset(layers[0].index, crop_index) if self.moves_detail else None
-        if self.moves_detail or is_extrapolated:
+        source_offset = self._get_source_offset(layers[0].index, crop_index)
+        if self.is_morph or is_extrapolated:
             source_offset = _chain_offsets(layers[0].offset, source_offset)
         if self.canvas.originals:
             colour_change = None
@@ -145,12 +146,13 @@ class KeyframePath:
         tile = (tile if index else canvas.crops[crop_index].native_image).to(canvas.device).float()
         return resize(tile, [max(1, round(scale * side)) for side in get_image_size(tile)], "bilinear")
 
-    def _compute_source_offset(self, index: int, crop_index: int) -> Tensor | None:
-        """Return the offset that warps the source onto keyframe `index`."""
-        offset = None
-        for pair in self.list_pairs()[:index]:
-            offset = _chain_offsets(compute_offsets(self.match_keyframes(pair)[crop_index].field, 1)[0], offset)
-        return offset
+    def _get_source_offset(self, index: int, crop_index: int) -> Tensor | None:
+        """Return the offset that moves the source's detail onto keyframe `index`."""
+        if index and self.is_morph and (index, crop_index) not in self._source_offsets:
+            step = compute_offsets(self.match_keyframes((index - 1, index))[crop_index].field, 1)[0]
+            previous = self._get_source_offset(index - 1, crop_index)
+            self._source_offsets[index, crop_index] = _chain_offsets(step, previous)
+        return self._source_offsets.get((index, crop_index))
 
     def _warp_detail_transfer(self, layer: Layer, crop_index: int) -> Tensor:
         """Return the matrices [1, 9, h, w] with which the source's detail shows in `layer`."""
@@ -158,7 +160,7 @@ class KeyframePath:
         if not index:
             return torch.eye(3, device=self.canvas.device).view(1, 9, 1, 1)
         if (index, crop_index) not in self._detail_transfers:
-            offset = self._compute_source_offset(index, crop_index) if self.moves_detail else None
+            offset = self._get_source_offset(index, crop_index)
             transfer = self.canvas.crops[crop_index].estimate_detail_transfer(self._get_tile(index, crop_index), offset)
             self._detail_transfers[index, crop_index] = transfer[None].half().cpu()
         return warp_image(self._detail_transfers[index, crop_index].to(self.canvas.device).float(), layer.offset)

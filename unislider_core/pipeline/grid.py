@@ -41,10 +41,10 @@ def render_grid(
     Raises:
         UniSliderError: As `make_slider` does, or `settings.placement` is `bisect`.
     """
-    return render_grid_with_notes(editor, source_image, instructions, settings, masks, callback)[0]
+    return render_grid_with_warnings(editor, source_image, instructions, settings, masks, callback)[0]
 
 
-def render_grid_with_notes(
+def render_grid_with_warnings(
     editor: Editor,
     source_image: Tensor | SourceImage,
     instructions: tuple[str, str],
@@ -52,17 +52,15 @@ def render_grid_with_notes(
     masks: tuple[Tensor | None, Tensor | None],
     callback: FrameCallback | None,
 ) -> tuple[Tensor, list[str]]:
-    """Return `render_grid`'s cells, and the notes of all its sliders."""
+    """Return `render_grid`'s cells, and the warnings of all its sliders."""
     if settings.placement == "bisect":
         raise UniSliderError("placement must give every cell a frame, and bisect may not: use aimed, dense or uniform.")
     across, down = instructions
-    canvas = EditRequest.create(
-        editor, source_image, down, settings, masks[1], ()
-    ).canvas  # validates before any render
+    canvas = EditRequest.create(editor, source_image, down, settings, masks[1], ()).canvas  # validates `down` early
     size = limit_frame_size_for_batch(canvas.size, settings.frames**2, canvas.channel_count)
     row_slider = make_slider(editor, source_image, across, settings, mask=masks[0], callback=callback)
     cells = allocate_images(settings.frames, settings.frames, canvas.channel_count, *size)
-    notes = list(row_slider.notes)
+    warnings = list(row_slider.notes)
     unchanged_column_count = 0
     for column, image in enumerate(row_slider.compose_frames()):
         try:
@@ -73,7 +71,7 @@ def render_grid_with_notes(
                 raise
             cells[:, column] = resize_samples(image, size)
         else:
-            notes += (f"Column {column + 1}: {note}" for note in column_slider.notes if note not in row_slider.notes)
+            warnings += (f"Column {column + 1}: {text}" for text in column_slider.notes if text not in row_slider.notes)
             for row, cell in enumerate(column_slider.compose_frames(size)):
                 cells[row, column] = cell
-    return cells, notes
+    return cells, warnings

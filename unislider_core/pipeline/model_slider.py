@@ -58,8 +58,7 @@ def make_slider(
     callback = count_renders(callback, progress_callback, max_render_count)
     if editor.axis.is_morph:
         path = render_morph_path(editor, request, callback)
-        slider = place_morph_stops(path, request, editor.identity, editor.backbone.model_manager)
-        return replace(slider, render_count=1, notes=(*collect_warnings(editor, {}), *slider.notes))
+        return place_morph_stops(path, request, editor.backbone.model_manager, editor)
 
     session = start_session(editor, request, callback)
     curve = ProgressCurve(session.metric.compute_progress)
@@ -72,9 +71,8 @@ def make_slider(
     }
     is_aimed = settings.placement in ("aimed", "dense")
     measured_values = {stop.value: value_by_position[stop.position] for stop in stops if is_aimed}
-    notes = (
-        *collect_warnings(editor, measured_values, curve.points.get(0.0)),
-        *path.canvas.collect_notes(),
+    warnings = (
+        *collect_warnings(editor, path, measured_values, curve.points.get(0.0, 0)),
         *describe_unevenness(settings, [stop.step for stop in stops[1:]]),
     )
     return Slider(
@@ -83,7 +81,7 @@ def make_slider(
         stops,
         value_by_position,
         session.render_count,
-        notes,
+        warnings,
         session.shared_latents,
         editor,
         settings.distance,

@@ -11,10 +11,10 @@ from ..correspondence.estimation import Correspondence
 from ..morph.path import KeyframePath
 from .editor import Editor
 from .model_slider import render_morph_path
-from .morph_slider import collect_morph_notes, create_morph_metric, measure_morph_values
+from .morph_slider import create_morph_metric, measure_morph_values
 from .renderer import FrameCallback
 from .request import EditRequest
-from .slider import Stop, interpolate_position
+from .slider import Stop, extrapolate_stop, interpolate_position
 from .warnings import collect_warnings
 
 
@@ -42,7 +42,7 @@ class MorphEdit:
             path.canvas.edit_region,
             path.canvas.min_megapixels,
             [(position, value, metric.compute_progress(position)) for position, value in values.items()],
-            (*collect_warnings(editor, {}), *collect_morph_notes(path)),
+            collect_warnings(editor, path),
         )
 
     def get_stop(self, canvas: Canvas, value: float) -> Stop:
@@ -51,7 +51,7 @@ class MorphEdit:
         keyframes = (canvas.native_atlas.half(), self.keyframe)
         path = KeyframePath(canvas.with_edit_region(self.edit_region), (0.0, 1.0), keyframes, True, {(0, 1): matches})
         if not 0 < value < 1:
-            return Stop(value, value, value, path)
+            return extrapolate_stop(path, value)
         positions, values, progress = zip(*self.measurements, strict=True)
         position = interpolate_position(dict(zip(positions, values, strict=True)), value)
         return Stop(value, position, float(np.interp(position, positions, progress)), path)

@@ -25,11 +25,12 @@ from ..morph.path import KeyframePath
 from ..placement.curve import ProgressCurve
 from ..placement.paper import place_bisect
 from ..placement.path_length import MIN_LENGTH
+from .editor import Editor
 from .identity import EditorIdentity
 from .metric import PathMetric
 from .request import EditRequest, check_settings
 from .slider import Slider, interpolate_position, measure_stops
-from .warnings import describe_unevenness
+from .warnings import collect_warnings, describe_unevenness
 
 MEASURED_PIXELS = 320 * 320  # the default distances see 224 x 224
 MEASURED_STEP_COUNT = 10  # at least; it does not depend on `frames`, so a value has one meaning
@@ -37,7 +38,6 @@ MEASURED_STEP_COUNT = 10  # at least; it does not depend on `frames`, so a value
 # a learned distance also reacts to a change of one level on a flat background, which nobody can see.
 MAX_LENGTH_RATIO = 2.5
 SWEEP_POSITION_COUNT = 17
-UNRELATED_NOTE = "The images have little in common, so the slider fades from one to the other and nothing moves."
 
 
 @torch.no_grad()
@@ -79,14 +79,13 @@ def make_morph_slider(
     settings = replace(settings, distance=distance, spacing=settings.resolved_spacing)
     canvas, keyframes, settings = prepare_keyframes(source, edits, mask, settings, model_manager.device)
     path = make_morph_path(canvas, keyframes, load_patch_matcher(model_manager))
-    identity = EditorIdentity(model=None, axis=MorphAxis.name)
-    return place_morph_stops(path, EditRequest(canvas, "", (), settings), identity, model_manager)
+    return place_morph_stops(path, EditRequest(canvas, "", (), settings), model_manager)
 
 
 def make_morph_path(canvas: Canvas, edits: Sequence[Tensor], matcher: PatchMatcher) -> KeyframePath:
     """Match the source and the atlases `edits`, and extend the edit region over all that the motion sweeps."""
     positions = tuple(np.linspace(0, 1, len(edits) + 1).tolist())
-    path = KeyframePath(canvas, positions, (canvas.native_atlas.half(), *edits), moves_detail=True)
+    path = KeyframePath(canvas, positions, (canvas.native_atlas.half(), *edits), is_morph=True)
     for pair in path.list_pairs():
         path.match_keyframes(pair, matcher)
     if canvas.edit_region is None:
@@ -96,9 +95,9 @@ def make_morph_path(canvas: Canvas, edits: Sequence[Tensor], matcher: PatchMatch
 
 
 def place_morph_stops(
-    path: KeyframePath, request: EditRequest, identity: EditorIdentity, model_manager: ModelManager
+    path: KeyframePath, request: EditRequest, model_manager: ModelManager, editor: Editor | None = None
 ) -> Slider:
-    """Measure `path`, and return its slider."""
+    """Measure `path`, and return its slider. `editor` rendered its edit, unless that is the user's own."""
     settings = request.settings
     metric = create_morph_metric(path, settings, model_manager)
     values = np.linspace(0, 1, settings.frames).tolist()
@@ -110,8 +109,10 @@ def place_morph_stops(
         value_by_position = measure_morph_values(path, settings, metric)
         positions = [0.0, *(interpolate_position(value_by_position, value) for value in values[1:-1]), 1.0]
     stops = measure_stops(path, positions, metric)
-    notes = (*collect_morph_notes(path), *describe_unevenness(settings, [stop.step for stop in stops[1:]]))
-    return Slider(replace(request, canvas=path.canvas), identity, stops, value_by_position, 0, notes)
+    warnings = (*collect_warnings(editor, path), *describe_unevenness(settings, [stop.step for stop in stops[1:]]))
+    identity = editor.identity if editor else EditorIdentity(model=None, axis=MorphAxis.name)
+    render_count = 1 if editor else 0
+    return Slider(replace(request, canvas=path.canvas), identity, stops, value_by_position, render_count, warnings)
 
 
 def measure_morph_values(path: KeyframePath, settings: Settings, metric: PathMetric) -> dict[float, float]:
@@ -125,11 +126,6 @@ def measure_morph_values(path: KeyframePath, settings: Settings, metric: PathMet
     lengths = np.reshape([metric.compute_step_length(*pair) for pair in pairwise(positions)], (segment_count, -1))
     lengths = lengths.clip(MIN_LENGTH, MAX_LENGTH_RATIO * np.median(lengths, axis=1, keepdims=True) + MIN_LENGTH)
     return dict(zip(positions, [0.0, *(lengths.cumsum() / lengths.sum()).tolist()], strict=True))
-
-
-def collect_morph_notes(path: KeyframePath) -> list[str]:
-    is_unrelated = any(match.is_unrelated for matches in path.correspondences.values() for match in matches)
-    return [*([UNRELATED_NOTE] if is_unrelated and path.canvas.mask is None else []), *path.canvas.collect_notes()]
 
 
 def create_morph_metric(path: KeyframePath, settings: Settings, model_manager: ModelManager) -> PathMetric:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..axes.base import denoise_shared_steps
 from ..canvas.crop import Crop
 from ..canvas.detail import DetailRestorer
-from ..canvas.drift import align_image, match_colour
+from ..canvas.drift import Drift
 from ..errors import UniSliderError
 from ..images.geometry import get_image_size, resize
 from .editor import Editor
@@ -43,11 +43,11 @@ class CropRenderer:
                 "or use another adapter."
             )
         frame = frame.clamp(0, 1)
-        if self._settings.align:
-            frame = align_image(frame, self.vae_reconstruction, self._editable_mask)
-        if self._settings.match_colour:
-            frame = match_colour(frame, self.vae_reconstruction, self._editable_mask)
-        return frame.clamp_(0, 1)
+        if self._settings.align or self._settings.match_colour:
+            drift = Drift.estimate(frame, self.vae_reconstruction, self._editable_mask)
+            drift = drift.select(motion=self._settings.align, tint=self._settings.match_colour)
+            return frame.lerp(drift.undo(frame), self._editable_mask)
+        return frame
 
     def restore_detail(self, frame: Tensor) -> Tensor:
         """Add what the VAE loses of the source."""

@@ -97,7 +97,7 @@ class RenderSession:
             regions = [self._grown_regions.get(max(0.0, position), canvas.edit_region) for position in positions[1:]]
             canvas = canvas.with_edit_region(reduce(torch.maximum, regions, canvas.edit_region))
         keyframes = [frame.half() for frame in (canvas.native_atlas, *keyframes)]
-        return KeyframePath(canvas, tuple(positions), tuple(keyframes), moves_detail=False)
+        return KeyframePath(canvas, tuple(positions), tuple(keyframes), is_morph=False)
 
     def measure_value(self, stop_values: Points, position: float) -> float:
         """Return the value of the frame at `position`, on a slider whose stops have `stop_values` by position."""
@@ -114,7 +114,7 @@ class RenderSession:
     @cached_property
     def _first_segment(self) -> KeyframePath:
         keyframes = self.make_path([0.0]).keyframes
-        return KeyframePath(self._canvas, (0.0, 1.0), keyframes, moves_detail=False)
+        return KeyframePath(self._canvas, (0.0, 1.0), keyframes, is_morph=False)
 
     def _finish_frame(self, position: float, tiles: list[Tensor]) -> None:
         if self._canvas.edit_region is not None:  # there is no mask, so there is one tile

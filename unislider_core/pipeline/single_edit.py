@@ -13,7 +13,7 @@ from ..config.settings import Settings
 from ..images.source_image import SourceImage
 from ..morph.path import KeyframePath
 from ..placement.aimed import place_aimed
-from ..placement.curve import SOURCE_POSITION, ProgressCurve
+from ..placement.curve import ProgressCurve
 from ..placement.path_length import VALUE_TOLERANCE, solve_path_value
 from .editor import Editor
 from .exact import ExactRenderer
@@ -23,7 +23,7 @@ from .progress import ProgressCallback, count_renders
 from .renderer import FrameCallback
 from .request import EditRequest
 from .session import RenderSession
-from .slider import Slider, Stop
+from .slider import Slider, Stop, extrapolate_stop
 from .warnings import collect_warnings
 
 DEFAULT_RENDER_BUDGET = 8  # the most for one value, the edit's own included
@@ -141,15 +141,15 @@ def pick(slider: Slider, value: float, *, exact: bool = False, callback: FrameCa
     if not exact or stop in slider.stops or not 0 < value < 1 or not slider.shared_latents:
         return EditResult(slider.request, stop, 0)
     if not slider.editor:
-        note = f"The frame is a morph: an exact one needs the model, {slider.identity.model}."
-        return EditResult(slider.request, stop, 0, (note,))
+        warning = f"The frame is a morph: an exact one needs the model, {slider.identity.model}."
+        return EditResult(slider.request, stop, 0, (warning,))
     renderer = ExactRenderer(slider, callback)
     stop = renderer.render_stop(value, max(PICK_RENDER_COUNT, DEFAULT_RENDER_BUDGET - slider.render_count))
     values = renderer.value_by_position
     nearest = min(slider.stops, key=lambda stop: abs(stop.value - value))
     stop = min(stop, replace(nearest, value=value), key=lambda stop: abs(values[stop.position] - value))
-    notes = (*collect_warnings(slider.editor, {value: values[stop.position]}), *stop.path.canvas.collect_notes())
-    return EditResult(slider.request, stop, renderer.session.render_count, notes)
+    warnings = collect_warnings(slider.editor, stop.path, {value: values[stop.position]})
+    return EditResult(slider.request, stop, renderer.session.render_count, warnings)
 
 
 def _render_strength(
@@ -161,26 +161,24 @@ def _render_strength(
     else:
         check_value(strength, "A raw strength", 0, 1)
         path = RenderSession(editor, request, callback).make_path([strength])
-    notes = (*collect_warnings(editor, {}), *path.canvas.collect_notes())
-    return EditResult(request, Stop(torch.nan, strength, torch.nan, path), 1, notes)
+    return EditResult(request, Stop(torch.nan, strength, torch.nan, path), 1, collect_warnings(editor, path))
 
 
 def _solve_rendered_value(
     editor: Editor, request: EditRequest, value: float, callback: FrameCallback | None
 ) -> EditResult:
     session = start_session(editor, request, callback)
-    if 0 < value < 1:
-        metric = session.metric
-        curve = ProgressCurve(metric.compute_progress)
-        budget = request.settings.budget or DEFAULT_RENDER_BUDGET
-        if request.settings.spacing == "steps":
-            position, measured_value = solve_path_value(curve, metric.compute_step_length, value, budget)
-        else:
-            (position,) = place_aimed(curve, [value], budget, editor.axis.metadata.mean_curve, VALUE_TOLERANCE)
-            measured_value = metric.compute_progress(position)
-        stop = Stop(value, position, metric.compute_progress(position), session.make_path([position]))
-        warnings = collect_warnings(editor, {value: measured_value}, curve.points.get(0.0))
+    if not 0 < value < 1:
+        stop = extrapolate_stop(session.make_path([1.0]), value)
+        return EditResult(request, stop, session.render_count, collect_warnings(editor, stop.path))
+    metric = session.metric
+    curve = ProgressCurve(metric.compute_progress)
+    budget = request.settings.budget or DEFAULT_RENDER_BUDGET
+    if request.settings.spacing == "steps":
+        position, measured_value = solve_path_value(curve, metric.compute_step_length, value, budget)
     else:
-        stop = Stop(value, value + (SOURCE_POSITION if value < 0 else 0), value, session.make_path([1.0]))
-        warnings = collect_warnings(editor, {})
-    return EditResult(request, stop, session.render_count, (*warnings, *stop.path.canvas.collect_notes()))
+        (position,) = place_aimed(curve, [value], budget, editor.axis.metadata.mean_curve, VALUE_TOLERANCE)
+        measured_value = metric.compute_progress(position)
+    stop = Stop(value, position, metric.compute_progress(position), session.make_path([position]))
+    warnings = collect_warnings(editor, stop.path, {value: measured_value}, curve.points.get(0.0, 0))
+    return EditResult(request, stop, session.render_count, warnings)

@@ -39,7 +39,7 @@ class Stop:
 
     @property
     def strength(self) -> float:
-        return self.position if self.path.moves_detail else min(1.0, max(0.0, self.position))
+        return self.position if self.path.is_morph else min(1.0, max(0.0, self.position))
 
     @property
     def blended(self) -> bool:
@@ -104,13 +104,18 @@ class Slider:
             if abs(stop.value - value) < STOP_VALUE_TOLERANCE:
                 return stop
         if not 0 <= value <= 1:
-            return Stop(value, value + (self.path.positions[0] if value < 0 else 0), value, self.path)
+            return extrapolate_stop(self.path, value)
         stop_values = [stop.value for stop in self.stops]
         values = {stop.position: stop.value for stop in self.stops}
-        if self.path.moves_detail:  # a morph's measurements do not depend on the number of stops
+        if self.path.is_morph:  # a morph's measurements do not depend on the number of stops
             values = self.value_by_position
         progress = float(np.interp(value, stop_values, [stop.progress for stop in self.stops]))
         return Stop(value, interpolate_position(values, value), progress, self.path)
+
+
+def extrapolate_stop(path: KeyframePath, value: float) -> Stop:
+    """Return the frame at a `value` that is at or past an end of `path`."""
+    return Stop(value, value + (path.positions[0] if value <= 0 else 0), value, path)
 
 
 def interpolate_position(value_by_position: Mapping[float, float], value: float) -> float:

@@ -1,11 +1,13 @@
-"""The notes that a result carries for its user."""
+"""The warnings that a result carries for its user."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..adapters.adapter import AdapterMetadata
+from ..canvas.mask_regions import MAX_MASK_REGIONS
 from ..config.settings import Settings
+from ..morph.path import KeyframePath
 from ..placement.curve import Points
 from ..placement.steps import compute_coefficient_of_variation
 from .editor import Editor
@@ -17,11 +19,32 @@ MAX_STEP_CV = 0.4
 MAX_STEP_RATIO = 1.8  # the largest step over the mean step
 
 
-def collect_warnings(editor: Editor, measured_values: Points, progress_at_zero: float | None = None) -> Iterator[str]:
+def collect_warnings(
+    editor: Editor | None, path: KeyframePath, measured_values: Points | None = None, progress_at_zero: float = 0
+) -> tuple[str, ...]:
     """`measured_values` maps each requested value to the value that its frame was measured at."""
-    if note := editor.backbone.info.note:
-        yield note
-    yield from _describe_adapter(editor, progress_at_zero or 0)
+    editor_warnings = _describe_editor(editor, progress_at_zero) if editor else ()
+    return (*editor_warnings, *_describe_misses(measured_values or {}), *_describe_path(path))
+
+
+def _describe_path(path: KeyframePath) -> Iterator[str]:
+    canvas = path.canvas
+    if canvas.mask is None and any(match.is_unrelated for pair in path.correspondences.values() for match in pair):
+        yield "The images have little in common, so the slider fades from one to the other and nothing moves."
+    if canvas.edit_region is not None:
+        coverage = max(0.01, float(canvas.edit_region.gt(0).float().mean()))
+        yield (
+            f"The edit is local, so auto_mask confined it to {coverage:.0%} of the image. "
+            "Turn auto_mask off to keep the whole edited image."
+        )
+    if canvas.exceeds_region_limit:
+        yield (
+            f"The mask is past the limit of {MAX_MASK_REGIONS} separate regions, so some share a crop "
+            "at a lower resolution, which weakens the edit of a small one. Edit them in several passes."
+        )
+
+
+def _describe_misses(measured_values: Points) -> Iterator[str]:
     misses = [
         f"{value:.2f} (at {measured:.2f})"
         for value, measured in measured_values.items()
@@ -47,7 +70,9 @@ def describe_unevenness(settings: Settings, steps: Sequence[float]) -> Iterator[
     )
 
 
-def _describe_adapter(editor: Editor, progress_at_zero: float) -> Iterator[str]:
+def _describe_editor(editor: Editor, progress_at_zero: float) -> Iterator[str]:
+    if warning := editor.backbone.info.note:
+        yield warning
     if not (adapter := editor.adapter):
         return
     starts_edited = progress_at_zero > MAX_PROGRESS_AT_ZERO_STRENGTH
