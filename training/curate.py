@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tyro
 
-from training.default_vlm import DEFAULT_VLM
+from training.vlm import DEFAULT_VLM
 from unislider_core.cli.error_handling import run_command
 from unislider_core.errors import UniSliderError
 

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from unislider_core.distances.base import Distance
 from unislider_core.placement.steps import compute_coefficient_of_variation
 
-PROGRESS_DEAD_BAND = 0.005  # a smaller decrease of progress is no reversal; the paper does not give its value
+
+def compute_progress(distance: Distance, source_embedding: Tensor, embeddings: Sequence[Tensor]) -> Tensor:
+    """Return each of `embeddings`' distance from the source over the last one's (Eq. 2), or 1 if both are 0."""
+    distance_fn = distance.calibrate(source_embedding, embeddings[-1])
+    distances = torch.cat([distance_fn(source_embedding, embedding) for embedding in embeddings]).clamp_min(1e-8)
+    return distances / distances[-1]
 
 
 def compute_violation_rate(values: Sequence[float], dead_band: float) -> float:

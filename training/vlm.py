@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
 from unislider_core.errors import UniSliderError
 from unislider_core.storage.hub import download_snapshot, load_pretrained
 from unislider_core.storage.paths import get_models_directory
 
+DEFAULT_VLM = "Qwen/Qwen3-VL-8B-Instruct"
 DOWNLOAD_PATTERNS = ["config.json", "*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 
 
@@ -20,40 +20,33 @@ def resolve_vlm_directory(name: str) -> Path:
 
 
 class Vlm:
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: str) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
-        # "auto" offloads what does not fit. With a device index, each process must stay on its own GPU.
-        device_map = "auto" if device.type == "cuda" and device.index is None else device
+        options = {
+            "dtype": "float32" if device == "cpu" else "bfloat16",
+            # "auto" offloads what does not fit. With a device index, each process must stay on its own GPU.
+            "device_map": "auto" if device == "cuda" else device,
+            "use_safetensors": True,
+        }
         directory = resolve_vlm_directory(name)
         try:
             self.processor = AutoProcessor.from_pretrained(directory, trust_remote_code=False)
-            self.model = load_pretrained(
-                AutoModelForImageTextToText,
-                directory,
-                dtype=dtype,
-                device_map=device_map,
-                use_safetensors=True,
-                trust_remote_code=False,
-            )
+            self.model = load_pretrained(AutoModelForImageTextToText, directory, trust_remote_code=False, **options)
         except (OSError, ValueError) as error:
-            raise UniSliderError(
-                f"The vision-language model {name} could not be loaded: {error}".splitlines()[0]
-            ) from error
+            raise UniSliderError(f"Cannot load the vision-language model {name}: {error}".splitlines()[0]) from error
+        self.model.requires_grad_(False)
         if hasattr(self.processor.image_processor, "do_image_splitting"):
             self.processor.image_processor.do_image_splitting = False  # the caller chooses the image size
         self.yes_token_ids = list(
             {self.processor.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", " Yes")}
         )
 
-    @torch.no_grad()
     def compute_yes_probability(self, images: Sequence[Image.Image], question: str) -> float:
         """Return the probability that the answer starts with Yes (Eq. 8)."""
         logits = self.model(**self._prepare_inputs(images, question), logits_to_keep=1).logits[0, -1]
         return float(logits.float().softmax(0)[self.yes_token_ids].sum())
 
-    @torch.no_grad()
     def generate_answer(self, images: Sequence[Image.Image], question: str, max_new_tokens: int) -> str:
         inputs = self._prepare_inputs(images, question)
         output = self.model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False)

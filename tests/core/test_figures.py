@@ -5,30 +5,28 @@ import pytest
 import torch
 from PIL import ImageColor
 
-from unislider_core.export.chart import CHART_SIZE, PLOT_BOTTOM, PLOT_LEFT, PLOT_RIGHT, PLOT_TOP, SERIES_COLOURS
-from unislider_core.export.figures import make_grid_sheet, plot_progress_curves, plot_steps
+from unislider_core.export.figures import BAR_COLOUR, SERIES_COLOURS, draw_chart, make_grid_sheet
 
 
-def find_series_pixels(figure):
-    """Return a boolean [H, W] array for the first series of the figure's first chart."""
-    return (np.asarray(figure)[:, :CHART_SIZE] == ImageColor.getrgb(SERIES_COLOURS[0])).all(-1)
-
-
-def get_pixel_column(x):
-    return round(PLOT_LEFT + x * (PLOT_RIGHT - PLOT_LEFT))
+def find_pixels(chart, colour):
+    """Return a boolean [H, W] array, cropped to the pixels of `colour`."""
+    is_colour = (np.asarray(chart) == ImageColor.getrgb(colour)).all(-1)
+    rows, columns = is_colour.nonzero()
+    return is_colour[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
 
 
 def test_bar_heights_are_proportional_to_steps():
-    steps = [0.1, 0.6, 0, 0.3]
-    is_bar = find_series_pixels(plot_steps(steps, {0: 0, 1: 1}, "Test"))
-    heights = np.array([is_bar[:, get_pixel_column(x)].sum() for x in (0.2, 0.4, 0.6, 0.9)])
-    assert heights / heights.sum() == pytest.approx(steps, abs=0.01)
+    steps = [10, 60, 0, 30]
+    is_bar = find_pixels(draw_chart("Test", "value", {}, steps), BAR_COLOUR)
+    heights = np.array([is_bar[:, round(x * is_bar.shape[1])].sum() for x in (0.125, 0.375, 0.625, 0.875)])
+    assert 100 * heights / heights.sum() == pytest.approx(steps, abs=1)
 
 
 def test_progress_above_one_stays_inside_plot():
-    is_curve = find_series_pixels(plot_progress_curves({"overshoot": {0: 0, 0.5: 2, 1: 1}}, "value"))
-    assert is_curve[PLOT_TOP, get_pixel_column(0.5)]
-    assert is_curve[(PLOT_TOP + PLOT_BOTTOM) // 2, get_pixel_column(1)]
+    is_curve = find_pixels(draw_chart("Test", "value", {"": {0: 0, 0.25: np.nan, 0.5: 2, 1: 1}}), SERIES_COLOURS[0])
+    height, width = is_curve.shape
+    assert is_curve[0].argmax() == pytest.approx(width / 2, abs=5)
+    assert is_curve[:, -1].argmax() == pytest.approx(height / 2, abs=5)
 
 
 @pytest.mark.parametrize("instruction", ["Add fog", "Add fog " * 200, "夜"], ids=["short", "long", "CJK"])

@@ -2,7 +2,6 @@ import json
 from unittest.mock import patch
 
 import pytest
-import torch
 
 from tests.support.commands import run_module
 from tests.support.small_models import SMALL_VLM
@@ -16,7 +15,7 @@ from unislider_core.config.model_registry import MODELS
 @pytest.fixture(scope="module")
 def vlm():
     """One instance for all tests. Its vision encoder, which is most of a question's cost, runs once for each image."""
-    vlm = Vlm(SMALL_VLM, torch.device("cpu"))
+    vlm = Vlm(SMALL_VLM, "cpu")
     vision_model = vlm.model.model.vision_model
     encode = vision_model.forward
     outputs = {}

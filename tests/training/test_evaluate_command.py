@@ -10,7 +10,7 @@ from tests.support.commands import SOURCE_IMAGE_PATH, run_failing_command, run_m
 from tests.support.paths import REPOSITORY_ROOT
 from training.data.pairs import read_pairs
 from training.evaluation import runner
-from training.evaluation.methods import MethodSpec, RenderedMethod
+from training.evaluation.methods import Method
 from unislider_core import Settings, to_image
 from unislider_core.config.model_registry import MODELS
 
@@ -92,7 +92,7 @@ def test_added_method_reuses_stored_results(tmp_path):
     ],
 )
 def test_method_name_selects_placement_settings(text, expected):
-    settings = MethodSpec.parse(text, Settings(distance="dinov2"), None).settings
+    settings = Method.parse(text, Settings(distance="dinov2"), None).settings
     assert (settings.spacing, settings.placement, settings.distance) == expected
 
 
@@ -109,7 +109,7 @@ def test_steering_is_labelled_as_simplification(tmp_path):
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
 def test_out_of_memory_stops_evaluation(tmp_path, monkeypatch, error):
-    monkeypatch.setattr(RenderedMethod, "get_frames", Mock(side_effect=error))
+    monkeypatch.setattr(Method, "render_frames", Mock(side_effect=error))
     assert "Out of memory" in run_failing_command(*make_command(tmp_path, [FOG_CASE], "velocity"))
     assert not get_modification_times(tmp_path)
 
@@ -142,7 +142,7 @@ def test_judge_is_never_loaded_beside_editor(tmp_path, monkeypatch):
 
 
 def test_methods_render_raw_frames():
-    settings = MethodSpec.parse("velocity:steps", Settings(), None).settings
+    settings = Method.parse("velocity:steps", Settings(), None).settings
     assert not settings.detail
     assert not settings.auto_mask
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from tests.support.references import resize_image
-from training.data.pairs import Pair
 from training.evaluation.metrics import (
     MetricModels,
     compute_clip_direction,
@@ -15,7 +14,6 @@ from unislider_core import Distance
 from unislider_core.distances.pixel import RmseDistance
 from unislider_core.distances.registry import load_distance
 
-NO_CAPTIONS = Pair(None, "")
 SEQUENCES = {
     "even": ([0, 0.25, 0.5, 0.75, 1], {"cv": 0, "v_distance": 0, "diagonal": 0}),
     "dead zone": ([0, 0, 0, 0.5, 1], {"cv": 1, "v_distance": 0, "diagonal": (0.375 / 5) ** 0.5}),
@@ -58,19 +56,19 @@ def test_cv_cielab_matches_known_lightness_steps():
 
 def test_cv_root_lpips_takes_root_of_squared_distance():
     frames = make_grey_frames(0, 0.25, 1)
-    scores = MetricModels(lpips=SquaredErrorDistance())(NO_CAPTIONS, frames[0], frames)
+    scores = MetricModels(lpips=SquaredErrorDistance())(frames[0], frames)
     assert scores["cv_root_lpips"] == pytest.approx(0.5)
 
 
 def test_v_lpips_counts_reversal(source_image, cpu_model_manager):
     source = resize_image(source_image, 64, 64)[None]
     frames = [source.lerp(source.flip(2), weight) for weight in (0.5, 0.25, 1)]
-    assert MetricModels(lpips=load_distance("lpips", cpu_model_manager))(NO_CAPTIONS, source, frames)["v_lpips"] == 0.5
+    assert MetricModels(lpips=load_distance("lpips", cpu_model_manager))(source, frames)["v_lpips"] == 0.5
 
 
 def test_quality_score_is_mean_over_frames():
     frames = make_grey_frames(0, 0.2, 1)
-    assert MetricModels(quality={"mean": torch.mean})(NO_CAPTIONS, frames[0], frames) == pytest.approx({"mean": 0.4})
+    assert MetricModels(quality={"mean": torch.mean})(frames[0], frames) == pytest.approx({"mean": 0.4})
 
 
 def test_clip_direction_is_cosine_of_embedding_changes():
@@ -83,8 +81,7 @@ def test_swapped_captions_negate_clip_direction(small_clip, source_image):
     frames = [source_image[None], 1 - source_image[None]]
 
     def compute_score(source_caption, target_caption):
-        pair = Pair(None, "", {"source_caption": source_caption, "target_caption": target_caption})
-        return MetricModels(clip=small_clip)(pair, frames[0], frames)["clip_direction"]
+        return MetricModels(clip=small_clip)(frames[0], frames, (source_caption, target_caption))["clip_direction"]
 
     assert compute_score("a", "b") != 0
     assert compute_score("a", "b") == pytest.approx(-compute_score("b", "a"))

@@ -33,7 +33,7 @@ def run_curation(photos: Path, out: Path, vlm: str, pairs: int, tries: int, seed
     record = {"photo_directory_digest": directory_digest, "vlm": vlm, "tries": tries, "seed": seed}
     with output_directory.lock(record):
         output_directory.write_record(record)
-        model = Vlm(vlm, get_default_model_manager().device)
+        model = Vlm(vlm, str(get_default_model_manager().device))
         image_count = 0
         rows: list[dict[str, str]] = []
         for path in tqdm(paths, unit="photo", disable=None):

@@ -6,25 +6,16 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from random import Random
 
-from training.data.columns import (
-    IMAGE_COLUMNS,
-    INSTRUCTION_COLUMNS,
-    PLAIN_IMAGE_COLUMNS,
-    Row,
-    get_control_images,
-    get_values,
-)
+from training.data import tables
 from training.data.image_files import find_caption_file, find_file, find_training_images
-from training.data.tables import TABLE_SUFFIXES, read_rows, read_text
+from training.data.tables import TABLE_SUFFIXES, get_values, read_rows, read_text
 from unislider_core.config.model_registry import ModelInfo
 from unislider_core.errors import UniSliderError
 from unislider_core.images.decoding import verify_image
 from unislider_core.images.geometry import Size
-from unislider_core.storage.files import check_file_exists
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +27,7 @@ STARTER_INSTRUCTIONS_PER_IMAGE = 3
 class Pair:
     image_path: Path
     instruction: str
-    row: Row = field(default_factory=dict, compare=False)  # all columns of a table's row
+    row: dict[str, str] = field(default_factory=dict, compare=False)  # the first value in each of a table's columns
     digest: str = ""  # of the image file's bytes
     size: Size = (0, 0)
 
@@ -53,7 +44,6 @@ def read_pairs(
     data: Path, model: ModelInfo, use_starter_instructions: bool = False, instructions: Sequence[str] = ()
 ) -> list[Pair]:
     """Read and validate the pairs in `data`. Any `instructions` replace the caption files of a directory."""
-    check_file_exists(data, "--data")
     errors: list[str] = []
     table_path = _find_table(data) if data.is_dir() else data
     if instructions and table_path:
@@ -89,32 +79,30 @@ def _find_table(directory: Path) -> Path | None:
 
 
 def _read_table_pairs(table_path: Path, errors: list[str]) -> Iterator[Pair]:
-    if table_path.suffix.lower() not in TABLE_SUFFIXES:
-        raise UniSliderError(f"data must be a directory, or a JSONL or CSV table, got {table_path}.")
     has_edited_images = any(
-        get_control_images(row) and get_values(row, PLAIN_IMAGE_COLUMNS) for _, row in read_rows(table_path, errors=[])
+        get_values(row, tables.CONTROL_COLUMNS) and get_values(row, tables.PLAIN_IMAGE_COLUMNS)
+        for _, row in read_rows(table_path, errors=[])
     )
     for line_number, row in read_rows(table_path, errors):
         location = f"{table_path}, line {line_number}"
-        instructions = get_values(row, INSTRUCTION_COLUMNS)
+        instructions = get_values(row, tables.INSTRUCTION_COLUMNS)
         try:
             image_path = _find_source_image(row, table_path.parent, has_edited_images)
         except UniSliderError as error:
             errors.append(f"{location}: {error}")
         else:
-            yield from (Pair(image_path, instruction, row) for instruction in instructions)
+            cells = {column: values[0] if values else "" for column, values in row.items()}
+            yield from (Pair(image_path, instruction, cells) for instruction in instructions)
         if not instructions:
-            errors.append(f"{location}: there is no instruction (in {', '.join(INSTRUCTION_COLUMNS)}).")
+            errors.append(f"{location}: there is no instruction (in {', '.join(tables.INSTRUCTION_COLUMNS)}).")
 
 
-def _find_source_image(row: Row, directory: Path, has_edited_images: bool) -> Path:
+def _find_source_image(row: tables.Row, directory: Path, has_edited_images: bool) -> Path:
     """`has_edited_images` says that other rows name both a control image and the edited image."""
-    names = get_control_images(row)
-    if not names and has_edited_images:
+    if has_edited_images and not get_values(row, tables.CONTROL_COLUMNS):
         raise UniSliderError("no control image is named, and other rows show that the remaining image is the edit.")
-    names = names or get_values(row, PLAIN_IMAGE_COLUMNS)
-    if not names:
-        raise UniSliderError(f"no photo is named (in {', '.join(IMAGE_COLUMNS)}).")
+    if not (names := get_values(row, tables.IMAGE_COLUMNS)):
+        raise UniSliderError(f"no photo is named (in {', '.join(tables.IMAGE_COLUMNS)}).")
     if len(names) > 1:
         raise UniSliderError(f"expected one source image, got {', '.join(names)}: keep only the photo to be edited.")
     if not (path := find_file(directory / names[0].replace("\\", "/"))):
@@ -138,6 +126,7 @@ def _read_directory_pairs(
             f"The photos in {directory} have no instructions: give one with --instruction TEXT, add "
             "--starter-instructions for general ones, or generate them with `python -m training.curate`."
         )
+    starters = model.instructions[:-1] or read_text(STARTER_INSTRUCTIONS_PATH).splitlines()  # the last is neutral
     for image_path, caption_path in caption_paths.items():
         try:
             lines = [line for line in read_text(caption_path).splitlines() if line.strip()] if caption_path else []
@@ -145,16 +134,10 @@ def _read_directory_pairs(
             errors.append(str(error))
             continue
         if not lines and use_starter_instructions:
-            lines = Random(image_path.name).sample(_get_starter_instructions(model), STARTER_INSTRUCTIONS_PER_IMAGE)
+            lines = Random(image_path.name).sample(starters, STARTER_INSTRUCTIONS_PER_IMAGE)
         if not lines:
             errors.append(f"{image_path} has no instruction: write one in {image_path.stem}.txt.")
         yield from (Pair(image_path, line) for line in lines)
-
-
-@cache
-def _get_starter_instructions(model: ModelInfo) -> Sequence[str]:
-    # A model's last instruction is the neutral one.
-    return model.instructions[:-1] or read_text(STARTER_INSTRUCTIONS_PATH).splitlines()
 
 
 def _normalize_instructions(pairs: Iterator[Pair], model: ModelInfo, errors: list[str]) -> Iterator[Pair]:

@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Self
 
-import torch
 from torch import Tensor
 
 from training.data.pairs import Pair
 from unislider_core.adapters.serialization import read_adapter
 from unislider_core.axes.baselines import FlowSliderAxis
+from unislider_core.backbones.base import Backbone
 from unislider_core.config.choices import AXIS_CLASSES
 from unislider_core.config.settings import Settings
 from unislider_core.distances.registry import add_colour
@@ -27,13 +27,8 @@ AXES = ("flowslider", *(name for name in AXIS_CLASSES if name != "lora"))
 METHOD_PATTERN = re.compile(r"(?P<axis>\w+)(?::(?P<placement>[a-z]+)(?P<budget>\d*))?(?:=(?P<path>.+))?")
 
 
-class Method(Protocol):
-    def get_frames(self, pair: Pair, source_image: Tensor) -> list[Tensor]:
-        """Return [1, 3, h, w] frames in order of increasing value."""
-
-
 @dataclass(frozen=True)
-class MethodSpec:
+class Method:
     """`AXIS[:PLACEMENT[BUDGET]][=ADAPTER]`, such as `adapter:aimed12=my.safetensors`, or `frames=DIRECTORY`."""
 
     text: str
@@ -42,7 +37,7 @@ class MethodSpec:
     path: Path | None
 
     @classmethod
-    def parse(cls, text: str, settings: Settings, adapter: Path | None) -> "MethodSpec":
+    def parse(cls, text: str, settings: Settings, adapter: Path | None) -> Self:
         match = METHOD_PATTERN.fullmatch(text)
         if not match or match["axis"] not in (*AXES, "frames"):
             raise UniSliderError(
@@ -56,75 +51,54 @@ class MethodSpec:
         overrides: dict[str, Any] = {"spacing": "progress", "placement": placement}
         if placement == "steps":
             overrides = {"spacing": "steps", "placement": "aimed", "distance": add_colour(settings.distance)}
-        return cls(
-            text,
-            axis,
-            replace(settings, detail=False, auto_mask=False, budget=int(match["budget"] or 0), **overrides),
-            path,
-        )
+        settings = replace(settings, detail=False, auto_mask=False, budget=int(match["budget"] or 0), **overrides)
+        return cls(text, axis, settings, path)
+
+    @property
+    def label(self) -> str:
+        """The name in tables, which marks a method that is not the published one."""
+        return f"{self.text} (our simplification)" if self.axis == "steering" else self.text
 
     def list_files(self, pair: Pair) -> list[Path]:
         """Return the adapter or frame files that this method reads for `pair`."""
-        if not self.path:
-            return []
-        return [self.path] if self.path.is_file() else sorted((self.path / Path(get_case_id(pair)).name).glob("*"))
+        if self.axis != "frames":
+            return [self.path] if self.path else []
+        return list_image_files(directory) if (directory := self._get_frame_directory(pair)).is_dir() else []
 
-    def create_method(self, editor: Editor | None) -> Method:
-        if self.axis == "frames" or editor is None:
-            return PrecomputedMethod(self.path or Path())
-        if self.axis != "flowslider":
-            editor = editor.with_axis(self.axis, read_adapter(self.path) if self.path else None)
-        return RenderedMethod(editor, self.settings, self.axis == "flowslider")
+    def read_frames(self, pair: Pair) -> list[Tensor]:
+        """Return an external method's frames, [1, 3, h, w] each, in the order of the numbers in their names."""
+        if len(paths := self.list_files(pair)) < 3:
+            raise UniSliderError(f"{self._get_frame_directory(pair)} must contain at least 3 frames, got {len(paths)}.")
+        paths.sort(key=lambda path: [float(number) for number in re.findall(r"\d+(?:\.\d+)?", path.stem)])
+        return [read_photo(path)[None, :3] for path in paths]
 
+    def make_editor(self, backbone: Backbone) -> Editor:
+        if self.axis == "flowslider":  # its axis depends on the case
+            return Editor(backbone)
+        return Editor(backbone).with_axis(self.axis, read_adapter(self.path) if self.path else None)
 
-@dataclass(frozen=True)
-class RenderedMethod:
-    editor: Editor
-    settings: Settings
-    is_flowslider: bool
-
-    @torch.no_grad()
-    def get_frames(self, pair: Pair, source_image: Tensor) -> list[Tensor]:
-        editor = self.editor
-        if self.is_flowslider:
-            if not (pair.row.get("source_caption") and pair.row.get("target_caption")):
+    def render_frames(self, editor: Editor, pair: Pair, source_image: Tensor) -> list[Tensor]:
+        """Return the frames of `make_editor`'s editor, [1, 3, h, w] each, in order of increasing value."""
+        if self.axis == "flowslider":
+            if not (captions := get_captions(pair)):
                 raise UniSliderError("FlowSlider needs the case's source_caption and target_caption.")
-            editor = replace(
-                editor, axis=FlowSliderAxis(pair.row["source_caption"], pair.row["target_caption"], self.settings.seed)
-            )
+            editor = replace(editor, axis=FlowSliderAxis(*captions, self.settings.seed))
         if editor.axis.is_morph:
             return [stop.frame for stop in make_slider(editor, source_image, pair.instruction, self.settings).stops]
         request = EditRequest.create(editor, source_image, pair.instruction, self.settings, None, ())
         session = start_session(editor, request)
-        positions = place_stops(
-            ProgressCurve(session.metric.compute_progress),
-            session.metric.compute_step_length,
-            request.settings,
-            editor.axis.metadata.mean_curve,
-        )
+        curve = ProgressCurve(session.metric.compute_progress)
+        mean_curve = editor.axis.metadata.mean_curve
+        positions = place_stops(curve, session.metric.compute_step_length, request.settings, mean_curve)
         return [session.get_frame(max(0.0, position)).float() for position in positions]
 
-
-@dataclass(frozen=True)
-class PrecomputedMethod:
-    """An external method's frames: a subdirectory for each case id, with numbered image files."""
-
-    directory: Path
-
-    def get_frames(self, pair: Pair, source_image: Tensor) -> list[Tensor]:
-        case_directory = self.directory / Path(get_case_id(pair)).name
-        paths = list_image_files(case_directory) if case_directory.is_dir() else []
-        if len(paths) < 3:
-            raise UniSliderError(f"{case_directory} must contain at least 3 frames, got {len(paths)}.")
-        sorted_paths = sorted(
-            paths, key=lambda path: [float(number) for number in re.findall(r"\d+(?:\.\d+)?", path.stem)]
-        )
-        return [read_photo(path)[None, :3] for path in sorted_paths]
+    def _get_frame_directory(self, pair: Pair) -> Path:
+        return Path(self.path or "", Path(get_case_id(pair)).name)
 
 
-def get_method_label(text: str) -> str:
-    """Return the name of the method `text` in tables, which marks one that is not the published method."""
-    return f"{text} (our simplification)" if text.partition(":")[0] == "steering" else text
+def get_captions(pair: Pair) -> tuple[str, str] | None:
+    captions = (pair.row.get("source_caption", ""), pair.row.get("target_caption", ""))
+    return captions if all(captions) else None
 
 
 def get_case_id(pair: Pair) -> str:

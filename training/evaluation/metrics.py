@@ -3,30 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from statistics import fmean
+from typing import Any, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from training.data.pairs import Pair
-from training.trajectory_metrics import (
-    PROGRESS_DEAD_BAND,
-    compute_rmse_to_diagonal,
-    compute_step_cv,
-    compute_violation_rate,
-)
+from training.trajectory_metrics import compute_rmse_to_diagonal, compute_step_cv, compute_violation_rate
 from training.vlm import Vlm
 from unislider_core.distances.base import MIN_EDIT_DISTANCE, Distance
 from unislider_core.distances.clip import ClipDistance
 from unislider_core.distances.colour import CielabDistance
+from unislider_core.distances.registry import load_distance
 from unislider_core.errors import NoChangeError, UniSliderError
+from unislider_core.model_manager import ModelManager
 from unislider_core.placement.steps import compute_coefficient_of_variation
 
 type Scores = dict[str, float]
 
+PROGRESS_DEAD_BAND = 0.005  # a smaller decrease of progress is no reversal; the paper does not give its value
 LPIPS_DEAD_BAND = 0.002
 JUDGE_DEAD_BAND = 0.02
 PROMPT_PREFIX = "The first image is the original. The second is an edited version of it."
@@ -76,18 +73,24 @@ class MetricModels:
     clip: ClipDistance | None = None
     quality: dict[str, Callable[[Tensor], Any]] = field(default_factory=dict)
 
-    def __call__(self, pair: Pair, source: Tensor, frames: Sequence[Tensor]) -> Scores:
-        scores = {
-            name: float(np.mean([float(model(frame)) for frame in frames])) for name, model in self.quality.items()
-        }
+    @classmethod
+    def load(cls, names: Sequence[str], model_manager: ModelManager) -> Self:
+        device = model_manager.device
+        return cls(
+            lpips=load_distance("lpips", model_manager).to(device) if "lpips" in names else None,
+            clip=ClipDistance.from_hub(model_manager.models_directory).to(device) if "clip" in names else None,
+            quality={name: _load_quality_model(name, device) for name in names if name in ("clipiqa", "musiq")},
+        )
+
+    def __call__(self, source: Tensor, frames: Sequence[Tensor], captions: Sequence[str] | None = None) -> Scores:
+        scores = {name: fmean(float(model(frame)) for frame in frames) for name, model in self.quality.items()}
         if self.lpips:
             source_embedding = self.lpips.embed(source)
             embeddings = [self.lpips.embed(frame) for frame in frames]
             source_distances = [float(self.lpips.between(source_embedding, embedding)) for embedding in embeddings]
             scores["v_lpips"] = compute_violation_rate(source_distances, LPIPS_DEAD_BAND)
             scores["cv_root_lpips"] = compute_step_cv(self.lpips, embeddings)
-        captions = [pair.row.get("source_caption", ""), pair.row.get("target_caption", "")]
-        if self.clip and all(captions):
+        if self.clip and captions:
             endpoint_embeddings = self.clip.embed(torch.cat([frames[0], frames[-1]]))
             scores["clip_direction"] = compute_clip_direction(*endpoint_embeddings, *self.clip.embed_texts(captions))
         return scores
@@ -103,7 +106,7 @@ def compute_judge_scores(judge: Vlm, instruction: str, source: Image.Image, fram
     }
 
 
-def load_quality_model(name: str, device: torch.device) -> Callable[[Tensor], Any]:
+def _load_quality_model(name: str, device: torch.device) -> Callable[[Tensor], Any]:
     try:
         if name == "musiq":
             import pyiqa

@@ -1,8 +1,7 @@
-"""An evaluation's results as JSON, CSV and HTML."""
+"""An evaluation's results as JSON, CSV, HTML and console text."""
 
 import csv
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,11 @@ import numpy as np
 import scipy
 from jinja2 import StrictUndefined, Template
 
-from training.evaluation.methods import get_method_label
-from unislider_core.export.figures import plot_progress_curves
-from unislider_core.export.html import encode_data_url, render_html_page
+from training.evaluation.cases import Case, Result
+from unislider_core.errors import UniSliderError
+from unislider_core.export.figures import SERIES_COLOURS
+from unislider_core.export.html import render_html_page
 from unislider_core.storage.files import write_json
-
-type Result = dict[str, Any]
-type ResultWithPreviews = tuple[Result, list[str]]  # with the data URLs of its frames
 
 METRIC_TITLES = {
     "clip_direction": "CLIP direction ↑",
@@ -38,36 +35,42 @@ TEXT_COLUMNS = ("method", "case", "category", "instruction", "status", "cause")
 WORST_RESULT_COUNT = 6
 
 
-def write_report(
-    directory: Path, results: Sequence[Result], description: str, worst_results: Sequence[ResultWithPreviews]
-) -> None:
-    summaries = {"all": summarize_results(results)}
-    if len(by_category := _group_results(results, "category")) > 1:
-        summaries |= {category: summarize_results(by_category[category]) for category in sorted(by_category)}
+def report_results(directory: Path, cases: Sequence[Case], description: str) -> None:
+    """Write and print the results of `cases`, then raise if any failed."""
+    results = [case.read_result() for case in cases]
+    labels = {case.method.text: case.method.label for case in cases}
+    summaries = {"all": _summarize_results(results, labels)}
+    if len(categories := sorted({result["category"] for result in results})) > 1:
+        for category in categories:
+            summaries[category] = _summarize_results(_select_results(results, "category", category), labels)
     record = {"format_version": 1, "about": description, "summary": summaries, "cases": results}
     write_json(directory / "results.json", record)
     _write_csv(directory / "results.csv", results)
-    (directory / "index.html").write_text(_render_page(results, summaries, description, worst_results), "utf-8")
+    (directory / "index.html").write_text(_render_page(record, cases, labels), "utf-8")
+    print(description)
+    for row in summaries["all"].values():
+        means = ", ".join(f"{name} {value['mean']:.3f}" for name, value in row["metrics"].items())
+        print(f"{row['label']}: {row['ok']} scored, {row['unchanged']} unchanged, {row['failed']} failed. {means}")
+    print(f"Open {(directory / 'index.html').absolute()}")
+    if failures := _select_results(results, "status", "failed"):
+        raise UniSliderError(
+            f"{len(failures)} of {len(results)} cases failed, and the means exclude them. The same command retries "
+            f"them. The first cause: {failures[0]['cause']}"
+        )
 
 
-def select_worst_results(results: Iterable[Result]) -> list[Result]:
-    scored_results = [result for result in results if result["status"] == "ok"]
-    return sorted(scored_results, key=lambda result: -result["scores"]["diagonal"])[:WORST_RESULT_COUNT]
-
-
-def summarize_results(results: Sequence[Result]) -> dict[str, Any]:
+def _summarize_results(results: Sequence[Result], labels: dict[str, str]) -> dict[str, Any]:
     """Return, for each method, its label, its number of cases with each status, and the statistics of each metric."""
     summary = {}
-    for method, group in _group_results(results, "method").items():
-        counts = {
-            status: sum(result["status"] == status for result in group) for status in ("ok", "unchanged", "failed")
-        }
+    for method, label in labels.items():
+        group = _select_results(results, "method", method)
+        counts = {status: len(_select_results(group, "status", status)) for status in ("ok", "unchanged", "failed")}
         metrics = {
             name: compute_confidence_interval(values)
             for name in METRIC_TITLES
             if (values := [result["scores"][name] for result in group if name in result["scores"]])
         }
-        summary[method] = {"label": get_method_label(method), **counts, "metrics": metrics}
+        summary[method] = {"label": label, **counts, "metrics": metrics}
     return summary
 
 
@@ -81,11 +84,8 @@ def compute_confidence_interval(values: Sequence[float]) -> dict[str, float]:
     return {"mean": mean, "low": interval[0], "high": interval[1], "cases": len(values)}
 
 
-def _group_results(results: Iterable[Result], key: str) -> dict[str, list[Result]]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[result[key]].append(result)
-    return groups
+def _select_results(results: Sequence[Result], key: str, value: str) -> list[Result]:
+    return [result for result in results if result[key] == value]
 
 
 def _write_csv(path: Path, results: Sequence[Result]) -> None:
@@ -101,34 +101,34 @@ def _escape_csv_formula(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _render_page(
-    results: Sequence[Result], summaries: dict[str, Any], description: str, worst_results: Sequence[ResultWithPreviews]
-) -> str:
-    by_element_id = {f"worst{index}": entry for index, entry in enumerate(worst_results)}
+def _render_page(record: dict[str, Any], cases: Sequence[Case], labels: dict[str, str]) -> str:
+    """`record` is the content of results.json, with one result for each of `cases`."""
+    results = record["cases"]
+    scored_results = _select_results(results, "status", "ok")
+    worst_results = sorted(scored_results, key=lambda result: -result["scores"]["diagonal"])[:WORST_RESULT_COUNT]
+    mean_curves = {
+        label: _compute_mean_curve(group)
+        for method, label in labels.items()
+        if (group := _select_results(scored_results, "method", method))
+    }
     template_text = Path(__file__).with_name("report.html").read_text("utf-8")
     body = Template(template_text, autoescape=True, undefined=StrictUndefined).render(
-        description=description,
-        summaries=summaries,
+        record,
         columns={name: title for name, title in METRIC_TITLES.items() if any(name in r["scores"] for r in results)},
-        curves_url=encode_data_url(plot_progress_curves(_compute_mean_curves(results), "value")),
-        worst_results={element_id: result for element_id, (result, _) in by_element_id.items()},
-        results=results,
+        mean_curves=mean_curves,
+        colours=SERIES_COLOURS,
+        worst_results=worst_results,
     )
-    sliders = {
-        element_id: [
-            {"value": index / (len(urls) - 1), "progress": progress, "url": url}
-            for index, (progress, url) in enumerate(zip(result["progress"], urls, strict=True))
-        ]
-        for element_id, (result, urls) in by_element_id.items()
-    }
+    sliders = {}
+    for number, result in enumerate(worst_results, 1):
+        urls = cases[results.index(result)].read_previews()
+        stops = zip(np.linspace(0, 1, len(urls)), result["progress"], urls, strict=True)
+        sliders[f"worst{number}"] = [dict(zip(("value", "progress", "url"), stop, strict=True)) for stop in stops]
     return render_html_page("UniSlider evaluation", body, sliders)
 
 
-def _compute_mean_curves(results: Sequence[Result]) -> dict[str, dict[float, float]]:
-    """Return each method's mean progress by value."""
-    values = np.linspace(0, 1, 11)
-    curves = {}
-    for method, group in _group_results((result for result in results if result["status"] == "ok"), "method").items():
-        resampled = [np.interp(values, np.linspace(0, 1, len(r["progress"])), r["progress"]) for r in group]
-        curves[get_method_label(method)] = dict(zip(values, np.mean(resampled, axis=0), strict=True))
-    return curves
+def _compute_mean_curve(results: Sequence[Result]) -> list[float]:
+    """Return the mean progress at the values 0, 0.1, ... 1."""
+    curves = (result["progress"] for result in results)
+    resampled = [np.interp(np.linspace(0, 1, 11), np.linspace(0, 1, len(curve)), curve) for curve in curves]
+    return np.mean(resampled, axis=0).tolist()

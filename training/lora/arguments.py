@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import tyro
-from pydantic import TypeAdapter, ValidationError
 
 from training.lora.config import TrainingConfig
 from training.output_directory import OutputDirectory
@@ -70,12 +69,9 @@ def load_config(path: Path | None, model: str | None, stored: Mapping[str, Any] 
     inherited = {key: value for key, value in stored.items() if key not in explicit_keys}
     settings = _read_preset(model) | from_files | inherited | {"model": model}
     try:
-        return TypeAdapter(TrainingConfig).validate_python(settings)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise UniSliderError(
-            f"Invalid {first['loc'][0]} in {path or 'run.json'}: {first['msg']}, got {first['input']!r}."
-        ) from error
+        return TrainingConfig(**settings)
+    except UniSliderError as error:
+        raise UniSliderError(f"Invalid setting in {path or 'run.json'}: {error}") from error
 
 
 def _is_preset(path: Path) -> bool:

@@ -9,11 +9,11 @@ from torch import Tensor, nn, optim
 from unislider_core.adapters.adapter import AdapterMetadata, LoraWeights
 from unislider_core.adapters.serialization import read_adapter, write_adapter
 from unislider_core.errors import UniSliderError
-from unislider_core.storage.files import write_bytes_atomic
+from unislider_core.storage.files import check_format_version, write_bytes_atomic
 from unislider_core.storage.safetensors_io import open_tensors, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
-TENSOR_KINDS = {"weight", "step", "exp_avg", "exp_avg_sq"}
+OPTIMIZER_STATE_NAMES = ("step", "exp_avg", "exp_avg_sq")
 
 
 class CheckpointManager:
@@ -33,11 +33,7 @@ class CheckpointManager:
             step = int(state["step"])
         except (UniSliderError, KeyError, TypeError, ValueError) as error:
             raise self._make_invalid_checkpoint_error(f"cannot read its header: {error}") from error
-        if version > FORMAT_VERSION:
-            raise UniSliderError(
-                f"{self.checkpoint_path} has format version {version}, expected at most {FORMAT_VERSION}: "
-                "update UniSlider."
-            )
+        check_format_version(self.checkpoint_path, version, FORMAT_VERSION)
         return step
 
     def check_resumable(self) -> None:
@@ -60,25 +56,24 @@ class CheckpointManager:
         write_tensors(self.checkpoint_path, tensors, {"unislider_checkpoint": json.dumps(state)})
 
     def load_checkpoint(self, parameters: dict[str, nn.Parameter], optimizer: optim.Optimizer) -> None:
-        states: dict[str, dict[str, Tensor]] = {name: {} for name in parameters}
         tensors, header = read_tensors(self.checkpoint_path)
         if json.loads(header["unislider_checkpoint"]).get("model_fingerprint") not in (None, self.model_fingerprint):
             raise UniSliderError(
                 f"{self.checkpoint_path} was trained on other weights than --model now has: "
                 "restore the model's files, or choose a new --out."
             )
-        for key, tensor in tensors.items():
-            kind, _, name = key.partition("/")
-            if name not in parameters or (kind != "step" and tensor.shape != parameters[name].shape):
-                raise self._make_invalid_checkpoint_error(f"{key} of shape {list(tensor.shape)} does not fit the LoRA")
-            if not tensor.isfinite().all():
-                raise self._make_invalid_checkpoint_error(f"{key} contains NaN or infinity")
-            states[name][kind] = tensor
-        if incomplete_names := [name for name, state in states.items() if state.keys() != TENSOR_KINDS]:
-            raise self._make_invalid_checkpoint_error(f"tensors of {incomplete_names[0]} are missing")
+        expected_shapes = {
+            f"{kind}/{name}": () if kind == "step" else parameter.shape
+            for name, parameter in parameters.items()
+            for kind in ("weight", *OPTIMIZER_STATE_NAMES)
+        }
+        finite_shapes = {key: tensor.shape for key, tensor in tensors.items() if tensor.isfinite().all()}
+        if differences := expected_shapes.items() ^ finite_shapes.items():
+            raise self._make_invalid_checkpoint_error(f"{min(differences)[0]} is missing, NaN, or of another LoRA")
         for name, parameter in parameters.items():
-            parameter.data.copy_(states[name].pop("weight"))
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(states.values()))})
+            parameter.data.copy_(tensors[f"weight/{name}"])
+        states = ({kind: tensors[f"{kind}/{name}"] for kind in OPTIMIZER_STATE_NAMES} for name in parameters)
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(states))})
 
     def export_adapter(self, layers: dict[str, LoraWeights], metadata: AdapterMetadata) -> None:
         """Write the adapter. An existing one is backed up as `adapter-<its step>.safetensors`."""

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from training.data.pairs import Pair, compute_digest
 from training.lora.config import TrainingConfig
 from training.lora.model import TrainableLoraModel
+from training.trajectory_metrics import compute_progress
 from unislider_core.axes.baselines import NEUTRAL_PROMPT
 from unislider_core.axes.context import SamplingContext
 from unislider_core.backbones.base import Conditioning
@@ -50,11 +51,7 @@ class CachedDataset:
     """Maps a pair to its example. A cache file is named by the digest of its inputs, so it is never stale."""
 
     def __init__(
-        self,
-        lora_model: TrainableLoraModel,
-        distance: Distance,
-        config: TrainingConfig,
-        cache_directory: Path,
+        self, lora_model: TrainableLoraModel, distance: Distance, config: TrainingConfig, cache_directory: Path
     ) -> None:
         self.lora_model = lora_model
         self.backbone = lora_model.backbone
@@ -69,15 +66,8 @@ class CachedDataset:
         conditioning = Conditioning(self._get_prompt_embeds(pair, pair.instruction), (source["source"],))
         seed = int(compute_digest(pair.key, config.seed)[:15], 16)
         context = SamplingContext.create(self.backbone, source["picture"].float(), conditioning, seed, config.schedule)
-        key = (
-            pair.key,
-            config.megapixels,
-            seed,
-            config.schedule,
-            config.shared_steps,
-            config.distance,
-            config.mixed_precision,
-        )
+        sampling_key = (pair.key, config.megapixels, seed, config.schedule, config.shared_steps)
+        key = (*sampling_key, config.distance, config.mixed_precision)
         edit = self._load_or_compute(("edit", *key), lambda: self._compute_default_edit(context))
         example = TrainingExample(
             context, edit["start"], edit["edit"], edit["source_embedding"], edit["edit_embedding"]
@@ -149,9 +139,7 @@ class CachedDataset:
             for blend_weight in GUIDE_BLEND_WEIGHTS[:-1]
         )
         embeddings = [*map(self.embed_image, images), example.edit_embedding]
-        distance_fn = self.distance.calibrate(example.source_embedding, example.edit_embedding)
-        distances = torch.cat([distance_fn(example.source_embedding, embedding) for embedding in embeddings])
-        return {"progress": (distances / distances[-1].clamp_min(1e-8)).clamp_max(1)}
+        return {"progress": compute_progress(self.distance, example.source_embedding, embeddings).clamp_max(1)}
 
     def _get_path(self, key: CacheKey) -> Path:
         return self.cache_directory / f"{key[0]}-{compute_digest(self._model_key, key)}.safetensors"

@@ -45,8 +45,7 @@ def run_training(arguments: TrainingArguments) -> None:
             checkpoint_manager.check_resumable()
             if accelerator.is_main_process:
                 output_directory.write_record(config.serialize() | data_signature)
-            sampler = PairSampler(pairs, config.held_out, config.seed)
-            _train(config, sampler, checkpoint_manager, arguments.cache or arguments.out / "cache", accelerator)
+            _train(arguments, PairSampler(pairs, config.held_out, config.seed), accelerator)
     accelerator.end_training()
 
 
@@ -65,29 +64,21 @@ def create_accelerator(config: TrainingConfig) -> Accelerator:
     return accelerator
 
 
-def _train(
-    config: TrainingConfig,
-    sampler: PairSampler,
-    checkpoint_manager: CheckpointManager,
-    cache_directory: Path,
-    accelerator: Accelerator,
-) -> None:
+def _train(arguments: TrainingArguments, sampler: PairSampler, accelerator: Accelerator) -> None:
     from training.lora.trainer import Trainer  # imports diffusers and peft, which a data error does not wait for
 
-    trainer = Trainer(config, sampler, checkpoint_manager, cache_directory, accelerator)
+    config = arguments.settings
+    checkpoint_manager = CheckpointManager(arguments.out)
+    trainer = Trainer(config, sampler, checkpoint_manager, arguments.cache or arguments.out / "cache", accelerator)
     trainer.prepare()
-    accelerator.print(
-        f"Training on {len(sampler.train_pairs)} pairs, from step {trainer.step} to {config.steps}.", flush=True
-    )
+    pair_count = len(sampler.train_pairs)
+    accelerator.print(f"Training on {pair_count} pairs, from step {trainer.step} to {config.steps}.", flush=True)
     metadata = trainer.train()
     if metadata is None:
         accelerator.print(f"Stopped at step {trainer.step}. The same command resumes it.")
         return
-    previews_directory = checkpoint_manager.directory / "previews"
-    print(f"Wrote {checkpoint_manager.adapter_path} at step {trainer.step}. See {previews_directory}.")
+    print(f"Wrote {checkpoint_manager.adapter_path} at step {trainer.step}. See {arguments.out / 'previews'}.")
     models_directory = get_default_model_manager().models_directory
-    if loras_directory := find_comfy_directory(
-        "loras", model_path=Path(config.model), models_directory=models_directory
-    ):
+    if loras_directory := find_comfy_directory("loras", Path(config.model), models_directory):
         print(f"Copied it to {checkpoint_manager.copy_adapter_to(loras_directory)}.")
     print(format_verdict(metadata, config))

@@ -1,6 +1,5 @@
 """Validation: held-out pairs rendered at evenly spaced strengths with no remapping, with and without the adapter."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -8,20 +7,22 @@ from statistics import fmean
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from training.data.pairs import Pair
 from training.data.sampler import PairSampler
 from training.lora.dataset import CachedDataset, TrainingExample
 from training.lora.verdict import VALIDATION_STRENGTHS
-from training.trajectory_metrics import compute_rmse_to_diagonal, compute_step_cv, compute_violation_rate
+from training.trajectory_metrics import (
+    compute_progress,
+    compute_rmse_to_diagonal,
+    compute_step_cv,
+    compute_violation_rate,
+)
 from unislider_core.adapters.adapter import ValidationMetrics
 from unislider_core.axes.base import RenderFn, denoise_shared_steps
 from unislider_core.axes.velocity import VelocityAxis
 from unislider_core.distances.registry import load_distance
-from unislider_core.export.figures import make_image_strip, plot_progress_curves, stack_images
-from unislider_core.images.geometry import get_image_size, limit_size_to_area, resize
-from unislider_core.images.io import to_image
+from unislider_core.export.figures import draw_chart, make_image_strip, make_thumbnail, stack_images
 
 REVERSAL_DEAD_BAND = 0.02  # of progress: a tenth of a step
 MAX_RECONSTRUCTION_PROGRESS = 0.9  # above this, the edit is no larger than the VAE's error, and progress is noise
@@ -67,19 +68,16 @@ class Validator:
     @torch.no_grad()
     def validate(self, step: int) -> ValidationResult:
         sweeps = {pair: self._sweep_with_adapter(pair, step) for pair in self._baseline_sweeps}
-        curves = {f"pair {number}": sweep.progress for number, sweep in enumerate(sweeps.values(), 1)}
-        curves["no adapter, median"] = list(self._compute_median_curve(self._baseline_sweeps))
+        curves = {"even": VALIDATION_STRENGTHS, "no adapter, median": self._compute_median_curve(self._baseline_sweeps)}
+        strips = []
+        for number, (pair, sweep) in enumerate(sweeps.items(), 1):
+            curves[f"pair {number}"] = sweep.progress
+            labels = map("{:.1f}: {:.2f}".format, VALIDATION_STRENGTHS, sweep.progress)
+            caption = f"Step {step}, pair {number} (strength: progress). {pair.instruction}"
+            strips.append(make_image_strip(sweep.thumbnails, ["photo", *labels], caption))
         points = {label: dict(zip(VALIDATION_STRENGTHS, curve, strict=True)) for label, curve in curves.items()}
-        strips = [
-            make_image_strip(
-                sweep.thumbnails,
-                _make_labels(sweep),
-                f"Step {step}, pair {number} (strength: progress). {pair.instruction}",
-            )
-            for number, (pair, sweep) in enumerate(sweeps.items(), 1)
-        ]
-        previews = {"strips": stack_images(strips), "curves": plot_progress_curves(points, "strength", f"Step {step}")}
-        median_curve = self._compute_median_curve(sweeps) if self._measurable_pairs else ()
+        previews = {"strips": stack_images(strips), "curves": draw_chart(f"Progress, step {step}", "strength", points)}
+        median_curve = tuple(self._compute_median_curve(sweeps)) if self._measurable_pairs else ()
         return ValidationResult(self._compute_metrics(sweeps), median_curve, previews)
 
     def _sweep_without_adapter(self, pair: Pair) -> Sweep:
@@ -92,28 +90,20 @@ class Validator:
     def _sweep_with_adapter(self, pair: Pair, step: int) -> Sweep:
         example = self._dataset[pair]
         if step == 0:  # lora_B is initialised to zero, so every strength gives the cached edit
-            edit_thumbnail = self._baseline_sweeps[pair].thumbnails[-1]
-            frame_count = len(VALIDATION_STRENGTHS)
-            source_thumbnail = self._baseline_sweeps[pair].thumbnails[0]
-            return Sweep([1.0] * frame_count, None, [source_thumbnail, *[edit_thumbnail] * frame_count])
-        return self._measure_sweep(example, partial(self._render_with_adapter, example))
-
-    def _render_with_adapter(self, example: TrainingExample, strength: float) -> Tensor:
-        latents = self._dataset.lora_model.denoise(example.context, example.shared_latents, strength)
-        return self._dataset.backbone.decode_latents(latents)
+            source, *frames = self._baseline_sweeps[pair].thumbnails
+            return Sweep([1.0] * len(frames), None, [source, *[frames[-1]] * len(frames)])
+        denoise = partial(self._dataset.lora_model.denoise, example.context, example.shared_latents)
+        return self._measure_sweep(example, lambda strength: self._dataset.backbone.decode_latents(denoise(strength)))
 
     def _measure_sweep(self, example: TrainingExample, render: RenderFn) -> Sweep:
         dataset = self._dataset
         frames = [*map(render, VALIDATION_STRENGTHS[:-1]), dataset.backbone.decode_latents(example.edit_latents)]
         frames = [frame.clamp(0, 1) for frame in frames]
-        embeddings = [dataset.embed_image(frame) for frame in frames]
-        distance_fn = dataset.distance.calibrate(example.source_embedding, embeddings[-1])
-        distances = torch.cat([distance_fn(example.source_embedding, embedding) for embedding in embeddings])
+        progress = compute_progress(dataset.distance, example.source_embedding, [*map(dataset.embed_image, frames)])
         dataset.backbone.model_manager.load_to_device(self._step_distance)
         step_cv = compute_step_cv(self._step_distance, [self._step_distance.embed(frame) for frame in frames])
-        size = limit_size_to_area(get_image_size(frames[0]), PREVIEW_AREA)
-        thumbnails = [to_image(resize(image, size)[0]) for image in (example.context.source_image, *frames)]
-        return Sweep((distances.clamp_min(1e-8) / distances[-1].clamp_min(1e-8)).tolist(), step_cv, thumbnails)
+        thumbnails = [make_thumbnail(image[0], PREVIEW_AREA) for image in (example.context.source_image, *frames)]
+        return Sweep(progress.tolist(), step_cv, thumbnails)
 
     def _compute_metrics(self, sweeps: dict[Pair, Sweep]) -> ValidationMetrics | None:
         measurable = [sweeps[pair] for pair in self._measurable_pairs]
@@ -130,11 +120,6 @@ class Validator:
             is_held_out=self._is_held_out,
         )
 
-    def _compute_median_curve(self, sweeps: dict[Pair, Sweep]) -> tuple[float, ...]:
+    def _compute_median_curve(self, sweeps: dict[Pair, Sweep]) -> list[float]:
         curves = [sweeps[pair].progress for pair in self._measurable_pairs or sweeps]
-        return tuple(np.median(curves, axis=0).clip(0, 1).round(4).tolist())
-
-
-def _make_labels(sweep: Sweep) -> Sequence[str]:
-    points = zip(VALIDATION_STRENGTHS, sweep.progress, strict=True)
-    return ["photo", *(f"{strength:.1f}: {progress:.2f}" for strength, progress in points)]
+        return np.median(curves, axis=0).clip(0, 1).round(4).tolist()

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import tyro
 
+from training.miniature.crops import list_training_images
 from training.miniature.editor import train_editor
-from training.miniature.pairs import write_pairs
+from training.miniature.edits import EDITS
+from unislider_core.axes.baselines import NEUTRAL_PROMPT
+from unislider_core.images.io import read_photo, to_image
 from unislider_core.model_manager import get_default_model_manager
 
 
@@ -22,10 +25,13 @@ def train_miniature(out: Path, minutes: float = 30, batch: int = 6) -> None:
     """
     out.mkdir(parents=True)
     train_editor(out / "model", minutes, batch, get_default_model_manager().device)
-    write_pairs(out / "pairs")
+    (out / "pairs").mkdir()
+    for path in list_training_images():
+        to_image(read_photo(path)).save(out / "pairs" / f"{path.stem}.png")
     for name, config in {"adapter": "miniature", "adapter-shared": "miniature-shared"}.items():
         flags = ["--data", out / "pairs", "--out", out / name, "--model", out / "model", "--config", config]
-        subprocess.run([sys.executable, "-m", "training.train", "--precision", "fp32", *map(str, flags)], check=True)
+        flags += ["--precision", "fp32", *(f"--instruction={text}" for text in EDITS if text != NEUTRAL_PROMPT)]
+        subprocess.run([sys.executable, "-m", "training.train", *map(str, flags)], check=True)
         shutil.copy(out / name / "adapter.safetensors", out / f"{name}.safetensors")
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import normalize
 
+from unislider_core.distances.base import IMAGENET_STATISTICS
 from unislider_core.distances.dinov2 import load_dinov2
 from unislider_core.model_manager import ModelManager
 
@@ -63,4 +64,4 @@ class FeatureLoss:
         size = [14 * round(side * 0.8 / 14) for side in images.shape[2:]]
         resized = F.interpolate(images.float(), size, mode="bicubic", antialias=True)
         with make_bf16_autocast(images.device):
-            return self.dino(normalize(resized, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])).last_hidden_state.float()
+            return self.dino(normalize(resized, *IMAGENET_STATISTICS)).last_hidden_state.float()

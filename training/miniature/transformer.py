@@ -39,19 +39,10 @@ def train_transformer(
         guidance_embeds=False,
     ).to(prompt_embeds.device)
     with transformer.register_forward_pre_hook(subsample_text_tokens, with_kwargs=True):
-        fit_network(
-            transformer,
-            FlowMatchingLoss(transformer, vae, prompt_embeds, crop_sampler, batch_size, full_edit_fraction=0.37),
-            0.76 * minutes,
-            learning_rate=2e-3,
-        )
         # An ambiguous input should give the full edit, so the last phase trains mostly on full edits.
-        fit_network(
-            transformer,
-            FlowMatchingLoss(transformer, vae, prompt_embeds, crop_sampler, batch_size, full_edit_fraction=0.8),
-            0.24 * minutes,
-            learning_rate=1e-3,
-        )
+        for full_edit_fraction, time_fraction, learning_rate in ((0.37, 0.76, 2e-3), (0.8, 0.24, 1e-3)):
+            loss = FlowMatchingLoss(transformer, vae, prompt_embeds, crop_sampler, batch_size, full_edit_fraction)
+            fit_network(transformer, loss, time_fraction * minutes, learning_rate)
     return transformer.eval()
 
 
@@ -68,18 +59,11 @@ class FlowMatchingLoss:
     )
 
     def __call__(self, elapsed_fraction: float) -> dict[str, Tensor]:
-        source, full_edit, partial_edit = self._sample_latents(
-            random.choice(
-                GRIDS[:4] if elapsed_fraction < 0.3 else GRIDS if elapsed_fraction < 0.8 else GRIDS + LARGE_GRIDS
-            )
-        )
+        grids = GRIDS[:4] if elapsed_fraction < 0.3 else GRIDS if elapsed_fraction < 0.8 else GRIDS + LARGE_GRIDS
+        source, full_edit, partial_edit = self._sample_latents(random.choice(grids))
         late_step_flags = [random.random() < 0.72 for _ in source]
-        sigma = source.new_tensor(
-            [
-                random.uniform(*random.choice(LATE_SIGMA_RANGES if is_late else EARLY_SIGMA_RANGES))
-                for is_late in late_step_flags
-            ]
-        )
+        range_choices = (LATE_SIGMA_RANGES if is_late else EARLY_SIGMA_RANGES for is_late in late_step_flags)
+        sigma = source.new_tensor([random.uniform(*random.choice(ranges)) for ranges in range_choices])
         broadcast_sigma = sigma.view(-1, 1, 1, 1)
         target = full_edit.lerp(partial_edit, source.new_tensor(late_step_flags).view(-1, 1, 1, 1))
         latents = add_noise(source.lerp(target, _sample_masks(source)), torch.randn_like(source), broadcast_sigma)
@@ -93,11 +77,10 @@ class FlowMatchingLoss:
         """Return the latents of some crops, their full edits and partial edits. Each batch is reused a few times."""
         if len(self.recent_latents[grid]) < 5 or random.random() < 0.25:
             crops = self.crop_sampler(self.batch_size, 16 * grid[0], 16 * grid[1])
-            amounts, uniform_samples = torch.rand(2, self.batch_size, 1, 1, 1, device=crops.device)
-            amounts = torch.where(uniform_samples < self.full_edit_fraction, 1, (1.2 * amounts - 0.2).clamp_min(0))
-            images = torch.cat(
-                [crops, apply_edits_by_chunk(crops, torch.ones_like(amounts)), apply_edits_by_chunk(crops, amounts)]
-            )
+            strengths, uniform_samples = torch.rand(2, self.batch_size, 1, 1, 1, device=crops.device)
+            strengths = torch.where(uniform_samples < self.full_edit_fraction, 1, (1.2 * strengths - 0.2).clamp_min(0))
+            full_edits = apply_edits_by_chunk(crops, torch.ones_like(strengths))
+            images = torch.cat([crops, full_edits, apply_edits_by_chunk(crops, strengths)])
             latents = klein_ops.encode_image(self.vae, images.contiguous(memory_format=torch.channels_last))
             self.recent_latents[grid].append(latents.unflatten(0, (3, -1)))
         return random.choice(self.recent_latents[grid])

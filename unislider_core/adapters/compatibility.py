@@ -25,8 +25,8 @@ def make_mismatch_error(adapter: Adapter, model_info: ModelInfo, unmatched_layer
     base_model = _detect_base_model(adapter, model_info)
     if base_model == model_info.name:
         return UniSliderError(
-            f"{adapter.name} changes {unmatched_layer}, but only the linear layers of {model_info.name}'s transformer can be "
-            f"scaled, and none has that name and shape. {STOCK_LOADER_ADVICE}"
+            f"{adapter.name} changes {unmatched_layer}, but only the linear layers of {base_model}'s transformer "
+            f"can be scaled, and none has that name and shape. {STOCK_LOADER_ADVICE}"
         )
     detail = f" (no layer matches the name and shape of {unmatched_layer})" if unmatched_layer else ""
     return UniSliderError(f"{adapter.name} is for {base_model}, and the model is {model_info.name}{detail}.")

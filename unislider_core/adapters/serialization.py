@@ -11,8 +11,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
+from ..config.fields import describe_validation_error
 from ..config.limits import MAX_FILE_BYTES
 from ..errors import UniSliderError
+from ..storage.files import check_format_version
 from ..storage.safetensors_io import read_tensors, write_tensors
 from .adapter import FORMAT_VERSION, Adapter, AdapterMetadata, LoraWeights
 from .compatibility import STOCK_LOADER_ADVICE
@@ -117,12 +119,6 @@ def _parse_metadata(path: Path, header: dict[str, str]) -> AdapterMetadata:
     try:
         metadata = TypeAdapter(AdapterMetadata).validate_json(header.get("unislider", "{}"))
     except ValidationError as error:
-        first = error.errors()[0]
-        field = ".".join(map(str, ("unislider", *first["loc"])))
-        raise UniSliderError(f"Invalid metadata in {path.name}: {field}: {first['msg']}.") from error
-    if metadata.format_version > FORMAT_VERSION:
-        raise UniSliderError(
-            f"{path.name} has format version {metadata.format_version}, expected at most {FORMAT_VERSION}: "
-            "update UniSlider to use it."
-        )
+        raise UniSliderError(f"Invalid metadata in {path.name}: {describe_validation_error(error)}.") from error
+    check_format_version(path, metadata.format_version, FORMAT_VERSION)
     return metadata

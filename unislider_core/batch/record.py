@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..config.delivery import DeliverySettings
+from ..config.fields import describe_validation_error
 from ..config.model_registry import get_model_info
 from ..config.settings import Settings
 from ..errors import UniSliderError
@@ -72,8 +73,7 @@ def read_batch_record(directory: Path) -> BatchRecord | None:
     try:
         record = BatchRecord.model_validate(data | {"identity": identity})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise make_invalid_record_error(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise make_invalid_record_error(path, describe_validation_error(error)) from error
     except UniSliderError as error:
         raise make_invalid_record_error(path, str(error)) from error
     journal_path = resolve_stored_file(directory, JOURNAL_FILE_NAME)

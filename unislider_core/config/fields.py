@@ -40,6 +40,12 @@ def validate_value(
         raise UniSliderError(f"{name} {expectation}, got {value!r}.") from error
 
 
+def describe_validation_error(error: ValidationError) -> str:
+    """Return the location and the message of the first of pydantic's errors."""
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+
+
 def check_value(value: float, name: str = "value", minimum: float = MIN_VALUE, maximum: float = MAX_VALUE) -> None:
     """Check a position of the handle."""
     if not minimum <= value <= maximum:

@@ -1,6 +1,6 @@
 """The base class of perceptual distances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from ..images.geometry import resize
 type EmbeddingDistanceFn = Callable[[Tensor, Tensor], Tensor]
 
 MIN_EDIT_DISTANCE = 1e-6  # below this, two images count as identical
+IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+CLIP_STATISTICS = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 
 
 class Distance(nn.Module):
@@ -48,7 +50,7 @@ def resize_to_224(images: Tensor) -> Tensor:
     return resize(images, (224, 224)).clamp(0, 1)
 
 
-def normalize_for_imagenet(images: Tensor) -> Tensor:
-    from torchvision.transforms.v2.functional import normalize
-
-    return normalize(resize_to_224(images), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+def normalize_to_224(images: Tensor, statistics: Sequence[Sequence[float]] = IMAGENET_STATISTICS) -> Tensor:
+    """Resize `images` to a vision model's input, and normalize them with its channels' means and deviations."""
+    mean, std = images.new_tensor(statistics)[..., None, None]
+    return (resize_to_224(images) - mean) / std

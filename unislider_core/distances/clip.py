@@ -1,11 +1,13 @@
 """The CLIP distance."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 from torch import Tensor
 
 from ..storage.hub import download_snapshot, load_pretrained
-from .base import Distance, resize_to_224
+from .base import CLIP_STATISTICS, Distance, normalize_to_224
 
 
 class ClipDistance(Distance):
@@ -17,19 +19,13 @@ class ClipDistance(Distance):
         self.tokenizer = AutoTokenizer.from_pretrained(directory)
 
     @classmethod
-    def from_hub(cls, models_directory: Path) -> "ClipDistance":
-        return cls(
-            download_snapshot(
-                "openai/clip-vit-base-patch32", ["pytorch_model.bin", "*.json", "merges.txt"], models_directory
-            )
-        )
+    def from_hub(cls, models_directory: Path) -> Self:
+        patterns = ["pytorch_model.bin", "*.json", "merges.txt"]
+        return cls(download_snapshot("openai/clip-vit-base-patch32", patterns, models_directory))
 
     def embed(self, images: Tensor) -> Tensor:
-        from torchvision.transforms.v2.functional import normalize
+        return self.model.get_image_features(pixel_values=normalize_to_224(images, CLIP_STATISTICS)).pooler_output
 
-        pixels = normalize(resize_to_224(images), [0.4815, 0.4578, 0.4082], [0.2686, 0.2613, 0.2758])
-        return self.model.get_image_features(pixel_values=pixels).pooler_output
-
-    def embed_texts(self, texts: list[str]) -> Tensor:
-        tokens = self.tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self.model.device)
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        tokens = self.tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt").to(self.model.device)
         return self.model.get_text_features(**tokens).pooler_output

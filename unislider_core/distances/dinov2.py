@@ -9,7 +9,7 @@ from torch import Tensor
 from ..errors import UniSliderError
 from ..model_manager import MODEL_LOCK, ModelManager
 from ..storage.hub import download_snapshot, load_pretrained
-from .base import Distance, normalize_for_imagenet
+from .base import Distance, normalize_to_224
 
 REPOSITORY = "facebook/dinov2-small"
 FILE_NAMES = ["model.safetensors", "config.json"]
@@ -50,4 +50,4 @@ class Dinov2Distance(Distance):
         self.encoder = load_dinov2(model_manager)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.encoder.encode(normalize_for_imagenet(images))[:, 0]
+        return self.encoder.encode(normalize_to_224(images))[:, 0]

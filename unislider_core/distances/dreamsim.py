@@ -7,11 +7,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.transforms.functional import normalize
 
 from ..errors import UniSliderError, is_out_of_memory
 from ..model_manager import ModelManager
-from .base import Distance, resize_to_224
+from .base import CLIP_STATISTICS, Distance, normalize_to_224
 from .dreamsim_weights import DINO_NAME, download_weights
 
 
@@ -30,65 +29,44 @@ class DreamSimDistance(Distance):
         except (MemoryError, RuntimeError, LookupError, ValueError, pickle.UnpicklingError) as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
             if is_out_of_memory(error):
-                raise UniSliderError(
-                    f"DreamSim could not be loaded: out of memory ({cause}). Close other programs, or unload models."
-                ) from error
-            raise UniSliderError(
-                f"DreamSim could not be loaded from {directory} ({cause}). Delete that directory to download it again."
-            ) from error
+                details = f": out of memory ({cause}). Close other programs, or unload models."
+            else:
+                details = f" from {directory} ({cause}). Delete that directory to download it again."
+            raise UniSliderError(f"DreamSim could not be loaded{details}") from error
 
     def embed(self, images: Tensor) -> Tensor:
-        resized = resize_to_224(images)
-        features = torch.cat([extractor(resized) for extractor in self.model.extractor_list], dim=-1)
+        features = torch.cat([extractor(images) for extractor in self.model.extractor_list], dim=-1)
         return F.normalize(features - features.mean(-1, keepdim=True), dim=-1)
 
 
-class _DinoExtractor(nn.Module):
-    """The class token of DINO's last block, before the final norm."""
+class _Extractor(nn.Module):
+    """A ViT's class token. With a `projection`, it is the image embedding of CLIP or OpenCLIP."""
 
-    def __init__(self, path: Path) -> None:
-        from dreamsim.feature_extraction.vision_transformer import vit_base
+    projection: Tensor | None
 
-        super().__init__()
-        self.model = vit_base(patch_size=16)
-        self.model.load_state_dict(torch.load(path, "cpu", weights_only=True))
-        self.model.norm = nn.Identity()
-
-    def forward(self, images: Tensor) -> Tensor:
-        from dreamsim.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-
-        return self.model(normalize(images, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
-
-
-class _ClipExtractor(nn.Module):
-    """The projected image embedding of CLIP or OpenCLIP."""
-
-    projection: Tensor
-
-    def __init__(self, model: nn.Module, projection: Tensor) -> None:
+    def __init__(self, model: nn.Module, projection: Tensor | None = None) -> None:
         super().__init__()
         self.model = model
-        self.register_buffer("projection", projection.detach().float().cpu())
+        self.register_buffer("projection", None if projection is None else projection.detach().float().cpu())
 
     def forward(self, images: Tensor) -> Tensor:
-        from dreamsim.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
-
-        return self.model(normalize(images, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)) @ self.projection
+        if self.projection is None:
+            return self.model(normalize_to_224(images))
+        return self.model(normalize_to_224(images, CLIP_STATISTICS)) @ self.projection
 
 
 def _load_ensemble(directory: Path) -> Any:
     from dreamsim.feature_extraction.load_clip_as_dino import load_clip_as_dino
     from dreamsim.feature_extraction.load_open_clip_as_dino import load_open_clip_as_dino
+    from dreamsim.feature_extraction.vision_transformer import vit_base
     from peft import PeftModel
 
+    dino = vit_base(patch_size=16)
+    dino.load_state_dict(torch.load(directory / DINO_NAME, "cpu", weights_only=True))
+    dino.norm = nn.Identity()  # DreamSim takes the last block's class token, before the final norm
+    clips = [_Extractor(*load(16, str(directory))) for load in (load_clip_as_dino, load_open_clip_as_dino)]
     ensemble = nn.Module()
-    ensemble.extractor_list = nn.ModuleList(  # the LoRA's keys are extractor_list.<index>.model.<layer>
-        [
-            _DinoExtractor(directory / DINO_NAME),
-            _ClipExtractor(*load_clip_as_dino(16, str(directory))),
-            _ClipExtractor(*load_open_clip_as_dino(16, str(directory))),
-        ]
-    )
+    ensemble.extractor_list = nn.ModuleList([_Extractor(dino), *clips])  # the name and order of the LoRA's keys
     model = PeftModel.from_pretrained(ensemble, str(directory / "ensemble_lora"), torch_device="cpu")
     up_weights = [weight for name, weight in model.named_parameters() if "lora_B" in name]
     if not up_weights or not all(weight.any() for weight in up_weights):  # peft only warns about unmatched keys

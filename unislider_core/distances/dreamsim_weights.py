@@ -7,7 +7,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
 from ..errors import UniSliderError
@@ -20,6 +20,7 @@ ARCHIVE_URL = (
 )
 DINO_URL = "https://dl.fbaipublicfiles.com/dino/dino_vitbase16_pretrain/dino_vitbase16_pretrain.pth"
 DOWNLOAD_SIZE = "about 1.5 GB"
+PROGRESS_DESCRIPTION = f"Downloading DreamSim, file {{}} of 2 ({DOWNLOAD_SIZE})"
 
 # The file names are those of the dreamsim package's cache, so an existing cache can be used as it is.
 ARCHIVE_NAME = "pretrained.zip"
@@ -51,12 +52,8 @@ def download_weights(model_manager: ModelManager) -> Path:
     logger.info("Downloading DreamSim (%s) to %s.", DOWNLOAD_SIZE, directory)
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(directory / "download.lock")
-        try:
-            _acquire_lock(lock, model_manager)
+        with _acquire_lock(FileLock(directory / "download.lock"), model_manager):
             _download_invalid_files(directory, model_manager)
-        finally:
-            lock.release()
     except OSError as error:
         raise UniSliderError(
             f"DreamSim could not be loaded: cannot write its download ({DOWNLOAD_SIZE}) to {directory}: "
@@ -70,16 +67,15 @@ def download_weights(model_manager: ModelManager) -> Path:
     return directory
 
 
-def _acquire_lock(lock: FileLock, model_manager: ModelManager) -> None:
+def _acquire_lock(lock: FileLock, model_manager: ModelManager) -> AcquireReturnProxy:
     """Wait for the download of another process, in a way that the user can cancel."""
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        with model_manager.show_download_progress("Waiting for another process to download DreamSim") as callback:
-            while not lock.is_locked:
-                callback(0, None)
-                with suppress(Timeout):
-                    lock.acquire(timeout=1)
+    with suppress(Timeout):
+        return lock.acquire(timeout=0)
+    with model_manager.show_download_progress("Waiting for another process to download DreamSim") as callback:
+        while True:
+            callback(0, None)
+            with suppress(Timeout):
+                return lock.acquire(timeout=1)
 
 
 def _download_invalid_files(directory: Path, model_manager: ModelManager) -> None:
@@ -87,9 +83,7 @@ def _download_invalid_files(directory: Path, model_manager: ModelManager) -> Non
     if member_names := [name for name in invalid_names if name != DINO_NAME]:
         archive_path = directory / ARCHIVE_NAME
         if not zipfile.is_zipfile(archive_path):
-            with model_manager.show_download_progress(
-                f"Downloading DreamSim, file 1 of 2 ({DOWNLOAD_SIZE})"
-            ) as callback:
+            with model_manager.show_download_progress(PROGRESS_DESCRIPTION.format(1)) as callback:
                 download_file(ARCHIVE_URL, archive_path, callback)
         try:
             with zipfile.ZipFile(archive_path) as archive:
@@ -101,7 +95,7 @@ def _download_invalid_files(directory: Path, model_manager: ModelManager) -> Non
         with suppress(PermissionError):  # on Windows, a virus scanner may have it open
             archive_path.unlink()
     if DINO_NAME in invalid_names:
-        with model_manager.show_download_progress(f"Downloading DreamSim, file 2 of 2 ({DOWNLOAD_SIZE})") as callback:
+        with model_manager.show_download_progress(PROGRESS_DESCRIPTION.format(2)) as callback:
             download_file(DINO_URL, directory / DINO_NAME, callback)
         if not _is_complete(directory / DINO_NAME):
             raise UniSliderError(f"The file from {DINO_URL} is not a PyTorch checkpoint.")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..storage.hub import download_snapshot
 from ..storage.safetensors_io import open_tensors
-from .base import Distance, normalize_for_imagenet
+from .base import Distance, normalize_to_224
 
 FEATURE_LAYER_INDICES = (3, 8, 15, 22, 29)  # the last ReLU of each block of VGG16
 
@@ -34,7 +34,7 @@ class LpipsDistance(Distance):
 
     def embed(self, images: Tensor) -> Tensor:
         """Return the features, weighted so that their squared distance is LPIPS."""
-        hidden_states = normalize_for_imagenet(images)
+        hidden_states = normalize_to_224(images)
         levels: list[Tensor] = []
         for index, layer in enumerate(self.features):
             hidden_states = layer(hidden_states)

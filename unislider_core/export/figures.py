@@ -1,21 +1,35 @@
-"""Labelled strips and grids of images, and the plots of a slider's steps and progress."""
+"""Labelled strips and grids of images, and charts.
+
+Pillow draws them all: matplotlib would add six packages to ComfyUI's Python, and can replace its numpy.
+"""
 
 import math
-from bisect import bisect_right
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from itertools import cycle
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from ..images.allocation import allocate_images
-from .chart import CHART_SIZE, Chart
+from ..images.geometry import get_image_size, limit_size_to_area, resize
+from ..images.io import to_image
 
 FRAME_GAP = 4  # pixels
 CAPTION_HEIGHT = 22
 CAPTION_FONT_SIZE = 14
+CHART_SIZE = 1100  # pixels on each side while drawing. The chart is then halved, as ImageDraw does not antialias.
+CHART_MARGIN = 100
+CHART_FONT_SIZE = 28
+BAR_COLOUR = "#9cc7e0"
+SERIES_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7a5c00", "#000000", "#6a3d9a")
+
+
+def make_thumbnail(image: Tensor, max_pixels: int) -> Image.Image:
+    """Convert `image` [C, H, W] to a Pillow image of at most `max_pixels`."""
+    return to_image(resize(image[None], limit_size_to_area(get_image_size(image), max_pixels))[0])
 
 
 def make_image_strip(frames: Sequence[Image.Image], labels: Iterable[str], note: str | None = None) -> Image.Image:
@@ -64,9 +78,9 @@ def _draw_axis_labels(instruction: str, values: np.ndarray, cell_length: int, fo
     """Return a grey [H, W] band with `instruction` above one label for each of `values`."""
     band = Image.new("L", (len(values) * cell_length, 3 * font_size), "white")
     draw = ImageDraw.Draw(band)
-    title = " ".join(instruction.split())
-    if title.isascii():  # Pillow's bundled font draws other characters as boxes
-        title = _truncate_text(title, band.width, draw, font_size)
+    if instruction.isascii():  # Pillow's bundled font draws other characters as boxes
+        character_count = int(band.width / draw.textlength("n", font_size=font_size))
+        title = textwrap.shorten(instruction, max(3, character_count), placeholder="...")
         draw.text((band.width / 2, 0.85 * font_size), title, "black", anchor="mm", font_size=font_size)
     for index, value in enumerate(values):
         position = ((index + 0.5) * cell_length, 2.25 * font_size)
@@ -74,40 +88,36 @@ def _draw_axis_labels(instruction: str, values: np.ndarray, cell_length: int, fo
     return torch.from_numpy(np.array(band)) / 255
 
 
-def _truncate_text(text: str, max_width: float, draw: ImageDraw.ImageDraw, font_size: int) -> str:
-    """Return `text`, or its longest prefix that fits in `max_width` pixels with an ellipsis."""
-    measure_width = partial(draw.textlength, font_size=font_size)
-    if measure_width(text) <= max_width:
-        return text
-    length = bisect_right(range(1, len(text)), max_width, key=lambda length: measure_width(f"{text[:length]}..."))
-    return f"{text[:length]}..."
+def draw_chart(
+    title: str, x_label: str, curves: Mapping[str, Mapping[float, float]], bars: Sequence[float] = ()
+) -> Image.Image:
+    """Plot `curves`, each a map from x in [0, 1] to y, in front of `bars` of equal width. Non-finite y is skipped."""
+    series = {label: [(x, y) for x, y in curve.items() if math.isfinite(y)] for label, curve in curves.items()}
+    ys = [0, 1, *(y for points in series.values() for _, y in points), *(1.25 * height for height in bars)]
+    y_range = (min(ys), max(ys))
+    pixel_range = (CHART_MARGIN, CHART_SIZE - CHART_MARGIN)
 
+    def convert_to_pixel(x: float, y: float) -> tuple[float, float]:
+        return float(np.interp(x, (0, 1), pixel_range)), float(np.interp(y, y_range, pixel_range[::-1]))
 
-def plot_progress_curves(curves: Mapping[str, Mapping[float, float]], x_label: str, title: str = "") -> Image.Image:
-    """Plot each of `curves`, a map from x in [0, 1] to progress, against the diagonal."""
-    chart = Chart(title, x_label, "progress", *_compute_y_range(curves.values()))
-    chart.draw_reference_line(0, 1, "even")
-    for label, progress_by_x in curves.items():
-        chart.draw_series(progress_by_x, label)
-    return chart.render_image()
-
-
-def plot_steps(steps: Sequence[float], value_by_strength: Mapping[float, float], title: str) -> Image.Image:
-    """Plot each step's share of the visible change against the even share, beside the value of each render."""
-    even_share = 1 / len(steps)
-    step_chart = Chart(title, "value", "share of the visible change, %", 0, 110 * max(*steps, 2 * even_share))
-    for index, step in enumerate(steps):
-        step_chart.draw_bar((index + 0.05) * even_share, (index + 0.95) * even_share, 100 * step)
-    step_chart.draw_reference_line(100 * even_share, 100 * even_share, "even")
-    render_chart = Chart("renders", "strength", "value", *_compute_y_range([value_by_strength]))
-    render_chart.draw_series(value_by_strength)
-    figure = Image.new("RGB", (2 * CHART_SIZE, CHART_SIZE))
-    figure.paste(step_chart.render_image(), (0, 0))
-    figure.paste(render_chart.render_image(), (CHART_SIZE, 0))
-    return figure
-
-
-def _compute_y_range(curves: Iterable[Mapping[float, float]]) -> tuple[float, float]:
-    """Return the smallest range that contains [0, 1] and every finite y of `curves`."""
-    ys = [0, 1, *(y for y_by_x in curves for y in y_by_x.values() if math.isfinite(y))]
-    return min(ys), max(ys)
+    chart = Image.new("RGB", (CHART_SIZE, CHART_SIZE), "white")
+    draw = ImageDraw.Draw(chart)
+    draw.font = ImageFont.load_default(CHART_FONT_SIZE)
+    draw.text((CHART_SIZE / 2, CHART_MARGIN / 2), title, "black", anchor="mm")
+    draw.text((CHART_SIZE / 2, CHART_SIZE - CHART_FONT_SIZE), x_label, "black", anchor="mm")
+    for x, y in np.linspace((0, y_range[0]), (1, y_range[1]), 6):
+        column, row = convert_to_pixel(x, y)
+        draw.line([(column, pixel) for pixel in pixel_range], "gainsboro", 2)
+        draw.line([(pixel, row) for pixel in pixel_range], "gainsboro", 2)
+        draw.text((column, pixel_range[1] + 12), f"{x:.1f}", "black", anchor="mt")
+        draw.text((CHART_MARGIN - 12, row), f"{y:.3g}", "black", anchor="rm")
+    for index, height in enumerate(bars):
+        top_left = convert_to_pixel((index + 0.05) / len(bars), height)
+        draw.rectangle([top_left, convert_to_pixel((index + 0.95) / len(bars), 0)], BAR_COLOUR)
+    for number, (label, colour) in enumerate(zip(series, cycle(SERIES_COLOURS)), 1):
+        pixels = [convert_to_pixel(*point) for point in series[label]]
+        draw.line(pixels, colour, 4)
+        for column, row in pixels:
+            draw.ellipse((column - 6, row - 6, column + 6, row + 6), colour)
+        draw.text((CHART_MARGIN + 20, CHART_MARGIN + 1.3 * CHART_FONT_SIZE * number), label, colour, anchor="lm")
+    return chart.reduce(2)

@@ -8,7 +8,7 @@ from ..config.model_registry import get_model_info
 from ..images.geometry import limit_size_to_area
 from ..images.io import to_image
 from ..pipeline.slider import Slider
-from .figures import make_image_strip, plot_steps
+from .figures import draw_chart, make_image_strip, stack_images
 from .html import render_html_page
 from .preview import make_preview
 
@@ -27,8 +27,14 @@ def write_figures_and_page(slider: Slider, directory: Path, stops: list[dict[str
     )
 
     title = f"{identity.model}, {identity.axis} axis" if identity.model else "morph"
+    percentages = [100 * stop.step for stop in slider.stops[1:]]
+    even_line = dict.fromkeys((0.0, 1.0), 100 / len(percentages))
     value_by_strength = {position: value for position, value in slider.value_by_position.items() if position >= 0}
-    plot_steps([stop.step for stop in slider.stops[1:]], value_by_strength, title).save(directory / "curve.png")
+    charts = [
+        draw_chart("Each step's share of the visible change, %", "value", {"even": even_line}, percentages),
+        draw_chart(f"Value: {title}", "strength", {"renders": value_by_strength}),
+    ]
+    stack_images(charts).save(directory / "curve.png")
 
     summary = f"{title}, {request.settings.distance} distance, seed {request.settings.seed}."
     paragraphs = "".join(f"<p>{escape(line)}</p>" for line in (summary, *slider.notes))

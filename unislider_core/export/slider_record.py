@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from ..config.fields import describe_validation_error
 from ..config.limits import MAX_FRAMES, MAX_INSTRUCTION_LENGTH
 from ..config.settings import Settings
 from ..errors import UniSliderError
@@ -83,8 +84,7 @@ def read_slider_record(directory: Path) -> SliderRecord:
         identity = {spec.name: data[spec.name] for spec in fields(EditorIdentity) if spec.name in data}
         record = SliderRecord.model_validate(data | {"identity": identity})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise UniSliderError(f"Invalid {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+        raise UniSliderError(f"Invalid {path}: {describe_validation_error(error)}.") from error
     except KeyError as error:
         raise UniSliderError(f"Invalid {path}: {error} is missing.") from error
     except (UniSliderError, ValueError, TypeError, RecursionError) as error:

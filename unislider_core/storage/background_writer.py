@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from types import TracebackType
 from typing import Self
 
 MAX_PENDING_COUNT = (os.cpu_count() or 1) + 1  # one task may be waiting for the disk
@@ -37,11 +36,9 @@ class BackgroundWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, error_type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._executor.shutdown()
-        if error is None:
+        if error_type is None:
             self.wait()
 
     def _is_within_limits(self) -> bool:

@@ -42,6 +42,11 @@ def check_file_is_new(path: Path) -> None:
         raise UniSliderError(f"Output file {path} exists: delete it, or choose another name.")
 
 
+def check_format_version(path: Path, version: object, max_version: int) -> None:
+    if version not in range(1, max_version + 1):
+        raise UniSliderError(f"{path} has format version {version}, expected at most {max_version}: update UniSlider.")
+
+
 def compute_sampled_digest(paths: Iterable[Path]) -> str:
     """Return a digest of evenly spaced samples of weight files, which does not depend on their location."""
     digest = hashlib.sha256()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UniSliderError
+from .files import check_format_version
 
 MAX_RECORD_BYTES = 200_000_000
 
@@ -22,8 +23,7 @@ def read_resume_record(path: Path, required_key: str, max_version: int) -> dict[
         raise make_invalid_record_error(path, str(error)) from error
     if not isinstance(record, dict) or required_key not in record:
         raise make_invalid_record_error(path, f"it has no key {required_key!r}, so another command wrote it")
-    if (version := record.get("format_version", 1)) not in range(1, max_version + 1):
-        raise UniSliderError(f"{path} has format version {version}, expected at most {max_version}: update UniSlider.")
+    check_format_version(path, record.get("format_version", 1), max_version)
     return record
 
 
