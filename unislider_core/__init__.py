@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .adapters.serialization import read_adapter as read_adapter
+    from .batch.directory_edit import edit_directory as edit_directory
     from .batch.run import BatchResult as BatchResult
-    from .batch.run import edit_directory as edit_directory
     from .canvas.edit_region import detect_edit_region as detect_edit_region
     from .config.delivery import DeliverySettings as DeliverySettings
     from .config.settings import ModelSettings as ModelSettings
@@ -43,7 +43,8 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "adapters.serialization": ("read_adapter",),
-    "batch.run": ("BatchResult", "edit_directory"),
+    "batch.directory_edit": ("edit_directory",),
+    "batch.run": ("BatchResult",),
     "canvas.edit_region": ("detect_edit_region",),
     "config.delivery": ("DeliverySettings",),
     "config.settings": ("ModelSettings", "Settings"),

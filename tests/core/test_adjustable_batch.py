@@ -16,7 +16,7 @@ from tests.support.commands import FAST_RENDER_FLAGS, read_files, run_failing_co
 from tests.support.measurements import record_passes
 from tests.support.paths import REPOSITORY_ROOT
 from unislider_core import Settings, edit_directory, make_slider, pick, read_image, write_image
-from unislider_core.cli import render_jobs
+from unislider_core.cli import settings_from
 
 SETTINGS = Settings(megapixels=0.012, distance="rmse", seed=3)
 INSTRUCTION = "Make it ripple"
@@ -62,7 +62,7 @@ def fresh_files(shoot, tmp_path_factory):
 
 @pytest.fixture
 def forbid_models(monkeypatch):
-    monkeypatch.setattr(render_jobs, "load_editor", lambda *_, **__: pytest.fail("A model was loaded."))
+    monkeypatch.setattr(settings_from, "load_editor", lambda *_, **__: pytest.fail("A model was loaded."))
 
 
 @pytest.fixture

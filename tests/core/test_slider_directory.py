@@ -196,7 +196,8 @@ def test_custom_distance_is_used_when_permitted(editor, saved_sliders, slider_di
         (lambda record: record["state"]["keyframe_positions"].pop(1), "shapes of its frames"),
         (lambda record: record["stops"].reverse(), "from the source to the full edit"),
         (lambda record: record.update(format_version=4), "update UniSlider"),
-        (lambda record: record.clear(), "'format_version' is missing"),
+        (lambda record: record.pop("format_version"), "'format_version' is missing"),
+        (lambda record: record.clear(), "no key 'stops'"),
     ],
 )
 def test_invalid_record_is_refused(slider_directory, change, message):

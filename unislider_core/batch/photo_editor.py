@@ -13,8 +13,8 @@ from torch import Tensor
 from ..canvas.canvas import Canvas
 from ..canvas.validation import ImageInput, prepare_image
 from ..config.settings import Settings
+from ..export.edit_record import EditRecord, resolve_stored_file
 from ..export.provenance import compute_file_digest
-from ..export.slider_record import SliderRecord, resolve_stored_file
 from ..images.decoding import read_image
 from ..images.mask_files import read_mask
 from ..images.source_image import SourceImage
@@ -23,7 +23,6 @@ from ..pipeline.exact import check_distance_is_permitted
 from ..pipeline.identity import DIGEST_LENGTH, EditorIdentity, compute_tensor_digest
 from ..pipeline.request import EditRequest
 from ..pipeline.single_edit import EditResult, edit, pick_morph_edit
-from .record import BatchRecord
 from .stored_edit import read_stored_edit, write_stored_edit
 
 STATE_DIRECTORY_NAME = "state"
@@ -33,7 +32,7 @@ STATE_DIRECTORY_NAME = "state"
 class PhotoFile:
     path: Path
     mask_path: Path | None
-    key: str  # the digest of both files. Records hold only its start, so it can encrypt the stored edit.
+    secret: str  # the digest of both files. Records hold only its start, so it can encrypt the stored edit.
 
     @classmethod
     def create(cls, path: Path, mask_path: Path | None) -> Self:
@@ -41,7 +40,7 @@ class PhotoFile:
 
     @property
     def digest(self) -> str:
-        return self.key[:DIGEST_LENGTH]
+        return self.secret[:DIGEST_LENGTH]
 
     def read(self, keep_private_metadata: bool) -> tuple[SourceImage, Tensor | None]:
         source = read_image(self.path, keep_private_metadata=keep_private_metadata)
@@ -61,7 +60,14 @@ class PhotoEditor:
     batch_directories: Sequence[Path] = ()
 
     @classmethod
-    def create(cls, editor: Editor, instruction: str, settings: Settings, references: Sequence[ImageInput]) -> Self:
+    def create(
+        cls,
+        editor: Editor,
+        instruction: str,
+        settings: Settings,
+        references: Sequence[ImageInput],
+        batch_directories: Sequence[Path] = (),
+    ) -> Self:
         return cls(
             editor.identity,
             editor.normalize_instruction(instruction),
@@ -69,6 +75,7 @@ class PhotoEditor:
             [prepare_image(reference, f"references[{index}]") for index, reference in enumerate(references)],
             editor.backbone.model_manager.device,
             lambda: editor,
+            batch_directories,
         )
 
     @cached_property
@@ -80,7 +87,7 @@ class PhotoEditor:
     ) -> EditResult:
         """`source` and `mask` are the contents of `photo`, and `callbacks` those of `edit`."""
         for directory in self.batch_directories:
-            if morph_edit := read_stored_edit(self._get_edit_path(directory, photo), photo.key.encode()):
+            if morph_edit := read_stored_edit(self._get_edit_path(directory, photo), photo.secret):
                 canvas = Canvas.create(source, mask, self.settings, morph_edit.min_megapixels, self.device)
                 return pick_morph_edit(morph_edit, EditRequest(canvas, self.instruction, (), self.settings), value)
         editor = self.get_editor()
@@ -90,7 +97,7 @@ class PhotoEditor:
 
     def store_edit(self, directory: Path, photo: PhotoFile, result: EditResult) -> None:
         if result.morph_edit:
-            write_stored_edit(self._get_edit_path(directory, photo), photo.key.encode(), result.morph_edit)
+            write_stored_edit(self._get_edit_path(directory, photo), photo.secret, result.morph_edit)
 
     def _get_edit_path(self, directory: Path, photo: PhotoFile) -> Path:
         """The name is a digest of all that determines the edit, so no record has to be compared."""
@@ -99,9 +106,7 @@ class PhotoEditor:
         return resolve_stored_file(directory, f"{STATE_DIRECTORY_NAME}/{name}.bin")
 
 
-def resolve_auto(
-    editor: Editor, settings: Settings, record: BatchRecord | SliderRecord | None
-) -> tuple[Editor, Settings]:
+def resolve_auto(editor: Editor, settings: Settings, record: EditRecord | None) -> tuple[Editor, Settings]:
     """Give an `auto` axis and distance the values of `record`. In version 2, `auto` with no adapter was `velocity`."""
     if record and editor.axis.raw_axis.name == record.identity.axis:
         editor = replace(editor, axis=editor.axis.raw_axis)

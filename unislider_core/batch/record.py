@@ -1,39 +1,26 @@
-"""`values.json`, the record from which a batch resumes. Like a slider's, it is untrusted."""
+"""`values.json`, the record from which a batch resumes."""
 
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, Field
 
 from ..config.delivery import DeliverySettings
-from ..config.fields import describe_validation_error
 from ..config.model_registry import get_model_info
-from ..config.settings import Settings
-from ..errors import UniSliderError
-from ..export.slider_record import resolve_stored_file
-from ..pipeline.identity import EditorIdentity
-from ..storage.files import write_json
-from ..storage.resume_record import (
-    check_arguments_match,
-    make_invalid_record_error,
-    make_mismatch_error,
-    read_resume_record,
-)
+from ..export.edit_record import EditRecord, resolve_stored_file
+from ..storage.resume_record import check_arguments_match, make_mismatch_error
 from .paths import list_non_empty_files
 
 RECORD_FILE_NAME = "values.json"
 JOURNAL_FILE_NAME = ".values.jsonl"
-FORMAT_VERSION = 3
 
 
-class PhotoEntry(BaseModel):
-    model_config = ConfigDict(extra="allow")  # a stop's measurements
-
+class PhotoEntry(BaseModel, extra="allow"):  # the other keys are a stop's measurements
     source: str
     source_digest: str  # of the photo and its mask
     mask: str | None = None
@@ -42,40 +29,34 @@ class PhotoEntry(BaseModel):
     notes: list[str]
 
 
-class BatchRecord(BaseModel):
-    instruction: str
-    identity: EditorIdentity  # its fields are top-level keys of the file
-    inputs: dict[str, Any]
-    settings: Settings
+class BatchRecord(EditRecord):
     value: float
     format: str
     delivery: DeliverySettings = DeliverySettings()
     keep_private_metadata: bool | None = None  # version 2 kept it without being asked
     references_digest: str
-    photos: list[PhotoEntry] = []
+    photos: list[PhotoEntry] = Field(default_factory=list)
+    failures: dict[str, str] = Field(default_factory=dict)
+    skipped: list[str] = Field(default_factory=list)
 
     def get_arguments(self) -> dict[str, Any]:
         """Return what, besides `identity`, a resumed run must repeat."""
-        arguments = self.model_dump(exclude={"identity", "inputs", "settings", "delivery", "photos"}, exclude_none=True)
-        return arguments | asdict(self.settings) | asdict(self.delivery)
+        names = {"instruction", "value", "format", "keep_private_metadata", "references_digest"}
+        return self.model_dump(include=names, exclude_none=True) | asdict(self.settings) | asdict(self.delivery)
+
+    @staticmethod
+    def _migrate(data: dict[str, Any]) -> dict[str, Any]:
+        if data["format_version"] == 2 and isinstance(flags := data["inputs"], dict):  # only they name these two
+            precision = flags.get("precision")
+            data["precision"] = get_model_info(data["model"]).precision if precision == "auto" else precision
+            data["num_inference_steps"] = flags.get("lightning_steps")
+        return data
 
 
 def read_batch_record(directory: Path) -> BatchRecord | None:
     """Return the record of `directory` with the entries of its journal, or None if it has none."""
-    path = resolve_stored_file(directory, RECORD_FILE_NAME)
-    if not (data := read_resume_record(path, "photos", FORMAT_VERSION)):
+    if not (record := BatchRecord.read(directory, RECORD_FILE_NAME, "photos")):
         return None
-    identity = {spec.name: data[spec.name] for spec in fields(EditorIdentity) if spec.name in data}
-    if data.get("format_version") == 2 and isinstance(flags := data.get("inputs"), dict):  # only they name these two
-        precision = flags.get("precision")
-        identity["precision"] = get_model_info(data.get("model", "")).precision if precision == "auto" else precision
-        identity["num_inference_steps"] = flags.get("lightning_steps")
-    try:
-        record = BatchRecord.model_validate(data | {"identity": identity})
-    except ValidationError as error:
-        raise make_invalid_record_error(path, describe_validation_error(error)) from error
-    except UniSliderError as error:
-        raise make_invalid_record_error(path, str(error)) from error
     journal_path = resolve_stored_file(directory, JOURNAL_FILE_NAME)
     for line in journal_path.read_bytes().splitlines() if journal_path.exists() else []:
         with suppress(ValueError):  # a kill or a full disk can truncate a line
@@ -121,7 +102,6 @@ class BatchLog:
 
     def save(self, failures: dict[str, str], skipped: list[str]) -> None:
         assert self.record
-        data = self.record.model_copy(update={"photos": list(self.get_finished_entries().values())}).model_dump()
-        header = {"format_version": FORMAT_VERSION, **data.pop("identity")}
-        write_json(self._directory / RECORD_FILE_NAME, header | data | {"failures": failures, "skipped": skipped})
+        outcome = {"photos": list(self.get_finished_entries().values()), "failures": failures, "skipped": skipped}
+        self.record.model_copy(update=outcome).write(self._directory / RECORD_FILE_NAME)
         (self._directory / JOURNAL_FILE_NAME).unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,17 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..canvas.validation import ImageInput, prepare_mask
+from ..canvas.validation import prepare_mask
 from ..config.delivery import DeliverySettings
 from ..config.fields import check_value
-from ..config.settings import Settings
 from ..correspondence.matching import load_patch_matcher
 from ..distances.registry import load_distance
 from ..errors import UniSliderError
+from ..export.edit_record import resolve_stored_file
 from ..export.provenance import remove_directories, serialize_inputs, serialize_stop
-from ..export.slider_record import resolve_stored_file
 from ..images.decoding import verify_image
-from ..images.encoding import encode_image
+from ..images.encoding import write_image
 from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
 from ..images.geometry import get_image_size
 from ..images.mask_files import read_mask
@@ -33,10 +32,10 @@ from ..pipeline.progress import ProgressCallback
 from ..pipeline.renderer import FrameCallback
 from ..pipeline.single_edit import EditResult
 from ..storage.background_writer import BackgroundWriter
-from ..storage.files import remove_partial_files, write_bytes_atomic
+from ..storage.files import remove_partial_files
 from ..storage.output_lock import lock_output_directory
 from .paths import MaskLookup, OutputNames, list_input_files
-from .photo_editor import STATE_DIRECTORY_NAME, PhotoEditor, PhotoFile, resolve_auto
+from .photo_editor import STATE_DIRECTORY_NAME, PhotoEditor, PhotoFile
 from .record import RECORD_FILE_NAME, BatchLog, BatchRecord, PhotoEntry
 from .review_page import REVIEW_PAGE_FILE_NAME, write_review_page
 
@@ -88,62 +87,7 @@ class BatchOutput:
     def __post_init__(self) -> None:
         check_value(self.value)
         get_suffix(self.image_format or "png")
-        check_format_fits(self.image_format or "png", 1, 1, self.delivery)
-
-
-def edit_directory(
-    editor: Editor,
-    input_path: Path | str,
-    output_directory: Path | str,
-    instruction: str,
-    value: float,
-    settings: Settings | None = None,
-    *,
-    mask_path: Path | str | None = None,
-    references: Sequence[ImageInput] = (),
-    image_format: ImageFormat | None = None,
-    delivery: DeliverySettings | None = None,
-    keep_private_metadata: bool = False,
-    edits_from: Path | str | None = None,
-    review_page: bool = False,
-    callback: FrameCallback | None = None,
-    image_callback: ProgressCallback | None = None,
-) -> BatchResult:
-    """Edit each image of a directory to one value, keeping its name, bit depth, profile and metadata.
-
-    The same call resumes an interrupted batch, and renders no finished image again.
-
-    Args:
-        editor: From `load_editor`.
-        input_path: A directory of images, or one image. Subdirectories are not read.
-        output_directory: A new or empty directory, or that of an earlier call with the same arguments.
-        instruction: What to change.
-        value: 0 is the source, and 1 the full edit. From -0.5 to 1.5 it continues past them.
-        settings: The render settings.
-        mask_path: One mask file for all images, or a directory with a mask named after each image.
-        references: Further images that the instruction refers to.
-        image_format: "png", "jpeg", "tiff" or "webp". By default png, or tiff for a floating-point file.
-        delivery: A smaller size, a lossy quality, or conversion to sRGB.
-        keep_private_metadata: Also copy the location and the serial numbers.
-        edits_from: An earlier batch's directory. On the `morph` axis, a photo that it edited with the same editor,
-            instruction, settings, mask and references takes no render.
-        review_page: Also write `review.html`, which shows each result beside its original.
-        callback: Called with each rendered frame. An exception from either callback stops the batch.
-        image_callback: Called with the number of processed images and the number of all images.
-
-    Returns:
-        The saved files, and the cause of each image's failure. A failure stops no other image.
-
-    Raises:
-        UniSliderError: An argument is invalid, or `output_directory` is in use or holds something else.
-        OSError: The disk is full.
-    """
-    output = BatchOutput(value, image_format, delivery or DeliverySettings(), keep_private_metadata)
-    with open_batch(Path(input_path), Path(output_directory), Path(mask_path) if mask_path else None, output) as batch:
-        editor, settings = resolve_auto(editor, settings or Settings(), batch.log.record)
-        photo_editor = PhotoEditor.create(editor, instruction, settings, references)
-        photo_editor = replace(photo_editor, batch_directories=[Path(edits_from)] if edits_from else [])
-        return batch.run(photo_editor, review_page, callback=callback, image_callback=image_callback)
+        check_format_fits(self.image_format, self.delivery)
 
 
 def make_batch_record(
@@ -177,13 +121,6 @@ def open_batch(input_path: Path, directory: Path, mask_path: Path | None, output
         yield Batch(image_paths, skipped, MaskLookup(mask_path), directory, output, BatchLog(directory))
 
 
-class _BatchAborted(BaseException):
-    """Carries an error that is no photo's failure past `Batch._record_failure`."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
 @dataclass(eq=False)
 class Batch:
     """One thread reads the next photo, and others compose and encode earlier ones, while the model runs."""
@@ -195,6 +132,7 @@ class Batch:
     output: BatchOutput
     log: BatchLog
     failures: dict[str, str] = field(default_factory=dict)
+    is_aborted: bool = False
 
     def run(
         self,
@@ -208,10 +146,10 @@ class Batch:
         finished_entries = self.log.get_finished_entries()
         photo_editor = replace(
             photo_editor,
-            get_editor=_abort_on_error(partial(self._load_networks, photo_editor)),
+            get_editor=partial(self._load_networks, photo_editor),
             batch_directories=[self.directory, *photo_editor.batch_directories],
         )
-        callback = callback and _abort_on_error(callback)
+        callback = callback and self._abort_on_error()(callback)
         output_names = OutputNames(self.image_paths, self.directory)
         report_progress = image_callback or (lambda *_: None)
 
@@ -220,11 +158,10 @@ class Batch:
             if decoded_photo := reading.result():
                 photo, source, mask = decoded_photo
                 image_format = self.output.image_format or get_default_format(source)
-                check_format_fits(image_format, *get_image_size(source.samples), self.output.delivery)
+                check_format_fits(image_format, self.output.delivery, get_image_size(source.samples))
                 result = photo_editor.edit(photo, source, mask, self.output.value, callback=callback)
                 name = output_names.assign(photo.path, get_suffix(image_format))
-                task = partial(self._save_result, photo_editor, photo, result, name, image_format)
-                writer.submit(task, 2 * source.samples.nbytes)
+                writer.submit(partial(self._save_result, photo_editor, photo, result, name), 2 * source.samples.nbytes)
 
         try:
             with BackgroundWriter() as writer, ThreadPoolExecutor(1, "unislider-reader") as reader:
@@ -236,8 +173,6 @@ class Batch:
                     next_reading = next(readings, reading)
                     with self._record_failure(path.name):
                         process_photo(reading, writer)
-        except _BatchAborted as abort:
-            raise abort.error from abort.error.__cause__
         finally:
             self.log.save(dict(sorted(self.failures.items())), self.skipped)
         result = self._make_result(finished_entries)
@@ -252,11 +187,12 @@ class Batch:
 
     def _load_networks(self, photo_editor: PhotoEditor) -> Editor:
         """A network that cannot be loaded is one error, not one for each image."""
-        editor = photo_editor.get_editor()
-        if self.output.value:
-            load_distance(photo_editor.settings.distance, editor.backbone.model_manager)
-            if editor.axis.is_morph:
-                load_patch_matcher(editor.backbone.model_manager)
+        with self._abort_on_error():
+            editor = photo_editor.get_editor()
+            if self.output.value:
+                load_distance(photo_editor.settings.distance, editor.backbone.model_manager)
+                if editor.axis.is_morph:
+                    load_patch_matcher(editor.backbone.model_manager)
         return editor
 
     def _read_photo(self, path: Path, finished_entries: Mapping[str, PhotoEntry]) -> DecodedPhoto | None:
@@ -269,12 +205,9 @@ class Batch:
         return None
 
     @torch.inference_mode()  # the mode is thread-local, and ComfyUI's tensors need it
-    def _save_result(
-        self, photo_editor: PhotoEditor, photo: PhotoFile, result: EditResult, name: str, image_format: ImageFormat
-    ) -> None:
+    def _save_result(self, photo_editor: PhotoEditor, photo: PhotoFile, result: EditResult, name: str) -> None:
         with self._record_failure(photo.path.name):
             photo_editor.store_edit(self.directory, photo, result)
-            parts = encode_image(result.image(), image_format, self.output.delivery)
             entry = PhotoEntry(
                 source=photo.path.name,
                 source_digest=photo.digest,
@@ -285,7 +218,16 @@ class Batch:
                 **serialize_stop(result.stop),
             )
             self.log.append(entry)
-            write_bytes_atomic(self.directory / name, *parts)
+            write_image(self.directory / name, result.image(), self.output.delivery)
+
+    @contextmanager
+    def _abort_on_error(self) -> Iterator[None]:
+        """Let an exception that is no photo's failure pass `_record_failure`."""
+        try:
+            yield
+        except Exception:
+            self.is_aborted = True
+            raise
 
     @contextmanager
     def _record_failure(self, source_name: str) -> Iterator[None]:
@@ -293,7 +235,7 @@ class Batch:
         try:
             yield
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in DISK_FULL_ERRNOS:
+            if self.is_aborted or (isinstance(error, OSError) and error.errno in DISK_FULL_ERRNOS):
                 raise
             logger.debug("%s failed.", source_name, exc_info=True)
             message = str(error) if isinstance(error, UniSliderError) else f"{type(error).__name__}: {error}"
@@ -309,15 +251,5 @@ class Batch:
             resumed_count=len(entries.keys() & resumed_entries.keys()),
             failures=dict(sorted(self.failures.items())),
             skipped=self.skipped,
-            notes=list(dict.fromkeys(note for entry in entries.values() for note in entry.notes)),
+            notes=list(dict.fromkeys(warning for entry in entries.values() for warning in entry.notes)),
         )
-
-
-def _abort_on_error[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            raise _BatchAborted(error) from error
-
-    return call

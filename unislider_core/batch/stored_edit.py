@@ -7,49 +7,41 @@ So each file is encrypted with a key that only the photo gives, and the batch ca
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
 from ..pipeline.morph_edit import MorphEdit
 from ..storage.files import write_bytes_atomic
 
-TAG_BYTES = 32
 
-
-def write_stored_edit(path: Path, key: bytes, morph_edit: MorphEdit) -> None:
+def write_stored_edit(path: Path, secret: str, morph_edit: MorphEdit) -> None:
     header = [len(morph_edit.fields), morph_edit.min_megapixels, morph_edit.measurements, morph_edit.notes]
     tensors = {f"fields/{index}": field for index, field in enumerate(morph_edit.fields)}
     tensors["keyframe"] = morph_edit.keyframe
     tensors["header"] = torch.frombuffer(bytearray(json.dumps(header), "ascii"), dtype=torch.uint8)
     if morph_edit.edit_region is not None:
         tensors["edit_region"] = morph_edit.edit_region.contiguous()
-    data = safetensors.torch.save(tensors)
-    tag = _compute_tag(key, data)
-    write_bytes_atomic(path, tag, _apply_keystream(key + tag, data))
+    write_bytes_atomic(path, _create_cipher(secret).encrypt(safetensors.torch.save(tensors), None))
 
 
-def read_stored_edit(path: Path, key: bytes) -> MorphEdit | None:
+def read_stored_edit(path: Path, secret: str) -> MorphEdit | None:
     """Return None if the file is missing, truncated or changed, so that the edit is rendered again."""
-    if not path.is_file():
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        tensors = safetensors.torch.load(_create_cipher(secret).decrypt(path.read_bytes(), None))
+    except (FileNotFoundError, InvalidTag):
         return None
-    contents = path.read_bytes()
-    tag = contents[:TAG_BYTES]
-    data = _apply_keystream(key + tag, contents[TAG_BYTES:])
-    if _compute_tag(key, data) != tag:
-        return None
-    tensors = safetensors.torch.load(data)
-    field_count, min_megapixels, measurements, notes = json.loads(tensors["header"].numpy().tobytes())
+    field_count, min_megapixels, measurements, warnings = json.loads(tensors["header"].numpy().tobytes())
     fields = tuple(tensors[f"fields/{index}"] for index in range(field_count))
-    return MorphEdit(tensors["keyframe"], fields, tensors.get("edit_region"), min_megapixels, measurements, (*notes,))
+    edit_region = tensors.get("edit_region")
+    return MorphEdit(tensors["keyframe"], fields, edit_region, min_megapixels, measurements, tuple(warnings))
 
 
-def _compute_tag(key: bytes, data: bytes) -> bytes:
-    """The tag is also the nonce, so no two edits share a keystream."""
-    return hashlib.blake2b(data, digest_size=TAG_BYTES, key=key).digest()
+def _create_cipher(secret: str) -> Any:
+    """AES-SIV needs no nonce, so a resumed batch writes the same bytes. Records hold the start of `secret`."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-
-def _apply_keystream(seed: bytes, data: bytes) -> bytes:
-    keystream = hashlib.shake_256(seed).digest(len(data))
-    return (np.frombuffer(data, np.uint8) ^ np.frombuffer(keystream, np.uint8)).tobytes()
+    return AESSIV(hashlib.sha512(secret.encode()).digest())

@@ -1,52 +1,84 @@
 """`render --settings-from`. The directory is untrusted: it selects no code, no download and no outside path."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+import tyro
+
 from ..backbones.loading import compute_fingerprint
+from ..batch.photo_editor import PhotoEditor, resolve_auto
 from ..batch.record import BatchRecord, read_batch_record
 from ..config.model_registry import MODELS, get_model_info
 from ..config.settings import ModelSettings
 from ..errors import UniSliderError
-from ..export.slider_record import SLIDER_RECORD_FILE_NAME, SliderRecord, read_slider_record
+from ..export.edit_record import EditRecord
+from ..export.slider_record import SLIDER_RECORD_FILE_NAME, read_slider_record
+from ..images.io import read_photo
+from ..model_manager import get_default_model_manager
+from ..pipeline.editor import Editor, load_editor
 from ..pipeline.identity import EditorIdentity, compute_tensor_digest
 from ..storage.paths import get_models_directory
-from .render import RenderCommand
-
-type StoredRecord = BatchRecord | SliderRecord
-
-
-def read_stored_record(directory: Path) -> StoredRecord:
-    if (directory / SLIDER_RECORD_FILE_NAME).is_file():
-        return read_slider_record(directory)
-    if record := read_batch_record(directory):
-        return record
-    raise UniSliderError(f"--settings-from {directory} must be the directory of a saved slider or batch.")
+from .commands import RenderCommand
+from .error_handling import FLAT_FLAGS
 
 
-def make_stored_defaults(command: RenderCommand, record: StoredRecord) -> RenderCommand:
-    """Return the defaults that the flags are parsed over. `resolve_auto` later decides whether to take the distance."""
+def apply_stored_settings(command: RenderCommand, arguments: list[str]) -> tuple[RenderCommand, EditRecord | None]:
+    """Parse `arguments` again, with the record as defaults. `resolve_auto` later decides on its distance."""
+    if not (directory := command.settings_from):
+        return command, None
+    is_slider = (directory / SLIDER_RECORD_FILE_NAME).is_file()
+    if not (record := read_slider_record(directory) if is_slider else read_batch_record(directory)):
+        raise UniSliderError(f"--settings-from {directory} must be the directory of a saved slider or batch.")
     _check_inputs_are_repeated(command, record)
     identity = record.identity
     if command.axis == "auto" and (identity.adapter or not command.adapter):
         command = replace(command, axis=identity.axis)
     lora_scale = identity.lora_scale if command.axis == "lora" else None
     settings = replace(record.settings, distance="auto")
-    return replace(command, texts=(record.instruction,), settings=settings, lora_scale=lora_scale or 1.0)
+    defaults = replace(command, texts=(record.instruction,), settings=settings, lora_scale=lora_scale or 1.0)
+    return tyro.cli(RenderCommand, default=defaults, args=arguments, config=FLAT_FLAGS), record
 
 
-def select_model(command: RenderCommand, record: StoredRecord | None) -> ModelSettings:
+def load_command_editor(command: RenderCommand, record: EditRecord | None) -> Editor:
     """Without `--model`, the recorded one is used only if it is the default, or comes with UniSlider."""
-    if command.model.model or not record:
-        return command.model.resolve()
-    name = record.identity.model
-    is_permitted = name == ModelSettings.model or (name in MODELS and Path(MODELS[name].name_or_path).is_dir())
-    if not (name and is_permitted and record.inputs.get("model", name) == name):
-        raise UniSliderError(f"{command.settings_from} was made with model {name}: pass it, or another, as --model.")
-    return command.model.resolve(name)
+    model = command.model.resolve()
+    if record and not command.model.model:
+        name = record.identity.model
+        is_permitted = name == ModelSettings.model or (name in MODELS and Path(MODELS[name].name_or_path).is_dir())
+        if not (name and is_permitted and record.inputs.get("model", name) == name):
+            raise UniSliderError(
+                f"{command.settings_from} was made with model {name}: pass it, or another, as --model."
+            )
+        model = replace(model, model=name)
+    return load_editor(model, command.adapter, command.axis, lora_scale=command.lora_scale, compile=command.compile)
 
 
-def matches_stored_edits(command: RenderCommand, record: StoredRecord) -> bool:
+def create_photo_editor(
+    command: RenderCommand, record: EditRecord | None, resumed_record: EditRecord | None = None
+) -> PhotoEditor:
+    """If `--settings-from` names a batch with these edits, the model loads only for a photo that it lacks."""
+    references = [read_photo(path) for path in command.references]
+    directories = [command.settings_from] if command.settings_from else []
+    if not (record and _matches_stored_edits(command, record)):
+        editor = load_command_editor(command, record)
+        editor, settings = resolve_auto(editor, command.settings, record or resumed_record)
+        return PhotoEditor.create(editor, command.instruction, settings, references, directories)
+
+    @cache
+    def load_recorded_editor() -> Editor:
+        editor, _ = resolve_auto(load_command_editor(command, record), command.settings, record)
+        if difference := record.identity.describe_difference(editor.identity):
+            raise UniSliderError(f"{command.settings_from} was made with {difference}.")
+        return editor
+
+    device = get_default_model_manager().device
+    return PhotoEditor(
+        record.identity, record.instruction, record.settings, references, device, load_recorded_editor, directories
+    )
+
+
+def _matches_stored_edits(command: RenderCommand, record: EditRecord) -> bool:
     """Return whether `command` asks for the edits that a batch stored. No model is loaded."""
     return (
         isinstance(record, BatchRecord)
@@ -70,7 +102,7 @@ def _matches_model(command: RenderCommand, identity: EditorIdentity) -> bool:
     return info.name == identity.model
 
 
-def _check_inputs_are_repeated(command: RenderCommand, record: StoredRecord) -> None:
+def _check_inputs_are_repeated(command: RenderCommand, record: EditRecord) -> None:
     """A record cannot name a path. Without its mask or references, the same photo would get another edit."""
     if isinstance(record, BatchRecord):
         has_references = record.references_digest != compute_tensor_digest([])

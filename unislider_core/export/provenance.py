@@ -4,29 +4,15 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from ..config.settings import Settings
-from ..pipeline.identity import DIGEST_LENGTH, EditorIdentity
+from ..pipeline.identity import DIGEST_LENGTH
 from ..pipeline.slider import Stop
 
 HUB_ID_PATTERN = re.compile(r"\w[\w.-]*/[\w.-]+")
 # The directories of an absolute POSIX, Windows or home-relative path that starts a word.
 ABSOLUTE_DIRECTORY_PATTERN = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|~)?[\\/]+(?:[^\s\\/][^\\/'"\n:]*[\\/]+)+""")
-
-
-def serialize_provenance(
-    identity: EditorIdentity, instruction: str, settings: Settings, inputs: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """Return the entries of `slider.json` that say how it was made. `settings` are resolved."""
-    return {
-        "instruction": instruction,
-        **asdict(identity),
-        "inputs": serialize_inputs(inputs),
-        "settings": asdict(settings),
-    }
 
 
 def serialize_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:

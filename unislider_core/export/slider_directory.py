@@ -13,11 +13,11 @@ from ..images.encoding import write_image
 from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
 from ..pipeline.slider import Slider
 from ..storage.background_writer import BackgroundWriter
-from ..storage.files import make_partial_path, replace_path, write_json
+from ..storage.files import make_partial_path, replace_path
 from ..storage.output_lock import lock_output_directory
-from .provenance import serialize_provenance, serialize_stop
+from .provenance import serialize_inputs, serialize_stop
 from .slider_figures import PAGE_FILE_NAME, write_figures_and_page
-from .slider_record import FORMAT_VERSION, SLIDER_RECORD_FILE_NAME
+from .slider_record import SLIDER_RECORD_FILE_NAME, SliderRecord, StopRecord
 from .slider_state import write_state
 
 
@@ -47,17 +47,20 @@ def save_slider(
         OSError: A file cannot be written. `directory` is then left as it was.
     """
     with open_staging_directory(Path(directory)) as staging_directory:
-        return write_slider(slider, staging_directory, inputs, image_format, delivery)
+        write_slider(slider, staging_directory, inputs, image_format, delivery)
+    return Path(directory, PAGE_FILE_NAME)
 
 
 @contextmanager
 def open_staging_directory(directory: Path) -> Iterator[Path]:
-    """Lock `directory`, which must be new or empty, and yield a hidden directory in it that is removed on exit."""
+    """Lock `directory`, which must be new or empty, and yield a hidden one whose files move there on success."""
     with lock_output_directory(directory):
         staging_directory = make_partial_path(directory)
         try:
             staging_directory.mkdir()
             yield staging_directory
+            for path in sorted(staging_directory.iterdir(), key=lambda path: path.name == SLIDER_RECORD_FILE_NAME):
+                replace_path(path, directory / path.name)  # the record is last: it marks a complete slider
         finally:
             shutil.rmtree(staging_directory, ignore_errors=True)
 
@@ -68,10 +71,9 @@ def write_slider(
     inputs: Mapping[str, Any] | None,
     image_format: ImageFormat | None,
     delivery: DeliverySettings | None,
-) -> Path:
-    """Write the files of `save_slider`, move them to the parent once all exist, and return the page's path."""
+) -> None:
     image_format = image_format or get_default_format(slider.path.canvas.source)
-    check_format_fits(image_format, *slider.path.canvas.size, delivery)
+    check_format_fits(image_format, delivery, slider.path.canvas.size)
     stops: list[dict[str, Any]] = [
         serialize_stop(stop) | {"position": stop.position, "file": f"frames/{index:03}{get_suffix(image_format)}"}
         for index, stop in enumerate(slider.stops)
@@ -83,17 +85,14 @@ def write_slider(
             del task  # its image would stay in memory while the next one is composed
         write_figures_and_page(slider, staging_directory, stops)
     source_path = staging_directory / stops[0]["file"] if delivery in (None, DeliverySettings()) else None
-    state = write_state(slider, staging_directory, source_path)
-    request = slider.request
-    record = {
-        "format_version": FORMAT_VERSION,
-        **serialize_provenance(slider.identity, request.instruction, request.settings, inputs or slider.inputs),
-        "renders": slider.render_count,
-        "notes": slider.notes,
-        "stops": stops,
-        "state": state.model_dump(),
-    }
-    write_json(staging_directory / SLIDER_RECORD_FILE_NAME, record)
-    for path in sorted(staging_directory.iterdir(), key=lambda path: path.name == SLIDER_RECORD_FILE_NAME):
-        replace_path(path, staging_directory.parent / path.name)
-    return staging_directory.parent / PAGE_FILE_NAME
+    record = SliderRecord(
+        instruction=slider.request.instruction,
+        identity=slider.identity,
+        inputs=serialize_inputs(inputs or slider.inputs),
+        settings=slider.request.settings,
+        renders=slider.render_count,
+        notes=list(slider.notes),
+        stops=[StopRecord(**entry) for entry in stops],
+        state=write_state(slider, staging_directory, source_path),
+    )
+    record.write(staging_directory / SLIDER_RECORD_FILE_NAME)

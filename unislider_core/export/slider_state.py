@@ -21,8 +21,9 @@ from ..images.source_image import SourceImage
 from ..morph.path import KeyframePath
 from ..pipeline.slider import Slider
 from ..storage.safetensors_io import read_tensors, write_tensors
+from .edit_record import resolve_stored_file
 from .provenance import compute_file_digest
-from .slider_record import STATE_TENSORS_FILE, SliderRecord, StateRecord, resolve_stored_file
+from .slider_record import STATE_TENSORS_FILE, SliderRecord, StateRecord
 
 MAX_SOURCE_ERROR = 2 / 255  # between the stored source and the first keyframe, which is its rounded copy
 

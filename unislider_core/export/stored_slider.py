@@ -14,7 +14,8 @@ from ..morph.path import KeyframePath
 from ..pipeline.editor import Editor
 from ..pipeline.request import EditRequest
 from ..pipeline.slider import Slider, Stop
-from .slider_record import SliderRecord, read_slider_record, resolve_stored_file
+from .edit_record import resolve_stored_file
+from .slider_record import SliderRecord, read_slider_record
 from .slider_state import read_state
 
 

@@ -21,7 +21,7 @@ from ..pipeline.animation import generate_images
 from ..pipeline.progress import ProgressCallback
 from ..pipeline.slider import Slider
 from ..storage.background_writer import BackgroundWriter
-from ..storage.files import replace_atomically, replace_path
+from ..storage.files import replace_atomically
 from .slider_directory import open_staging_directory
 
 DEFAULT_QUALITY = 90
@@ -89,13 +89,10 @@ def save_animation(
     images = generate_images(slider, values, size, exact, path.parent, progress_callback)
     if not is_sequence:
         return _write_video_file(path, images, size, fps, delivery.quality)
-    with open_staging_directory(path) as staging_directory:
-        with BackgroundWriter() as writer:
-            for index, image in enumerate(images):
-                task = partial(write_image, staging_directory / f"{index:04}.png", image, delivery)
-                writer.submit(task, image.samples.nbytes)
-        for frame_path in sorted(staging_directory.iterdir()):
-            replace_path(frame_path, path / frame_path.name)
+    with open_staging_directory(path) as staging_directory, BackgroundWriter() as writer:
+        for index, image in enumerate(images):
+            task = partial(write_image, staging_directory / f"{index:04}.png", image, delivery)
+            writer.submit(task, image.samples.nbytes)
     return size
 
 

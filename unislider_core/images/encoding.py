@@ -61,7 +61,7 @@ def encode_image(
         raise UniSliderError(f"image must have shape [3 or 4, H, W], got {list(image.samples.shape)}.")
     delivery = delivery or DeliverySettings()
     _, height, width = image.samples.shape
-    check_format_fits(image_format, height, width, delivery)
+    check_format_fits(image_format, delivery, (height, width))
     bit_depth = image.metadata.bit_depth or (16 if image.samples.dtype == torch.uint16 else 8)
     if (size := delivery.get_output_size(height, width)) != (height, width):
         image = _downscale(image, *size)

@@ -44,14 +44,14 @@ def get_suffix(image_format: ImageFormat) -> str:
 
 
 def check_format_fits(
-    image_format: ImageFormat, height: int, width: int, delivery: DeliverySettings | None = None
+    image_format: ImageFormat | None, delivery: DeliverySettings | None, size: tuple[int, int] = (1, 1)
 ) -> None:
-    """Raise `UniSliderError` unless an image of this size can be written as `image_format` with `delivery`."""
-    if delivery and delivery.quality and image_format not in ("jpeg", "webp"):
-        raise UniSliderError(f"quality {delivery.quality} needs the format jpeg or webp, got {image_format}.")
-    height, width = delivery.get_output_size(height, width) if delivery else (height, width)
-    max_side = MAX_SIDES.get(image_format)
-    if max_side and max(height, width) > max_side:
+    """Raise `UniSliderError` unless an image of `size` can be written as `image_format`, or else the default one."""
+    delivery = delivery or DeliverySettings()
+    if delivery.quality and image_format not in ("jpeg", "webp"):
+        raise UniSliderError(f"quality {delivery.quality} needs the format jpeg or webp, got {image_format or 'png'}.")
+    height, width = delivery.get_output_size(*size)
+    if image_format in MAX_SIDES and max(height, width) > (max_side := MAX_SIDES[image_format]):
         raise UniSliderError(
             f"The image is {width} x {height}, past {image_format}'s limit of {max_side} pixels a side: use png."
         )
