@@ -11,7 +11,7 @@ from PIL import Image
 
 import unislider_core as unislider
 from benchmarks import inputs, stock_loop
-from benchmarks.inputs import FRAME_COUNT, INSTRUCTION, SECOND_INSTRUCTION
+from benchmarks.inputs import FRAME_COUNT, INSTRUCTION
 from benchmarks.models import BenchmarkModel, free_memory
 from benchmarks.timing import HAS_CUDA, Comparison, Operation, Timer, format_time_shares, time_networks
 from unislider_core import Editor, ModelSettings, Settings, Slider
@@ -131,4 +131,4 @@ class _Workload:
         return Operation(lambda: self.make_slider(load_editor()), lambda: self._clear_prompt_cache(load_editor()))
 
     def _clear_prompt_cache(self, editor: Editor | None = None) -> None:
-        (editor or self.editor).backbone.encode_prompt([], SECOND_INSTRUCTION)
+        (editor or self.editor).backbone.prompt_cache.clear()

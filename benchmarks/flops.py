@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import Qwen3Config, Qwen3Model
 
-from benchmarks.inputs import ANIMATION_FRAME_COUNT, FRAME_COUNT, INSTRUCTION, SECOND_INSTRUCTION, SMALL_PHOTO_PATH
+from benchmarks.inputs import ANIMATION_FRAME_COUNT, FRAME_COUNT, INSTRUCTION, SMALL_PHOTO_PATH
 from unislider_core import Settings, animate, eased, edit, load_editor, make_slider, pick, read_photo
 from unislider_core.backbones.klein import ops as klein_ops
 from unislider_core.model_manager import ModelManager
@@ -60,7 +60,7 @@ def run_benchmark() -> Iterator[str]:
         "slider, adapter": (make_slider_on("adapter"), FRAME_COUNT),
     }
     for name, (run, edit_count) in operations.items():
-        editor.backbone.encode_prompt([], SECOND_INSTRUCTION)  # so that the cached prompt is counted again
+        editor.backbone.prompt_cache.clear()
         with _count_network_calls() as calls:
             run()
         yield format_share(name, calls, edit_count)

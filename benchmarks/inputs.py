@@ -14,7 +14,6 @@ SMALL_PHOTO_PATH = PHOTOS_DIRECTORY / "pagoda.jpg"
 LARGE_PHOTO_MEGAPIXELS = 12
 GRAIN_LEVELS = 3  # an upscaled photo without grain would compress faster than a real one
 INSTRUCTION = "Add fog"
-SECOND_INSTRUCTION = "Make it sepia"
 FRAME_COUNT = 11
 ANIMATION_FRAME_COUNT = 48
 LARGE_PHOTO_NAMES = ("slider", "slider, saved", "pick", "one value")

@@ -96,6 +96,7 @@ def night_lora(editor):
 
 def test_lora_axis_halves_the_cv_of_a_plain_sweep(editor, source_image, night_lora, cpu_model_manager):
     lora_editor = editor.with_axis("lora", night_lora, lora_scale=-0.7)
+    source_image = resize_image(source_image, 96, 144)
     cvs = {}
     for placement in ("uniform", "aimed"):
         settings = Settings(frames=7, placement=placement, megapixels=0.012, distance="cielab")

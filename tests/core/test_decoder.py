@@ -48,7 +48,7 @@ def test_fp32_output_equals_diffusers(overrides):
 @pytest.mark.parametrize("device", DECODER_DEVICES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_error_is_no_larger_than_in_diffusers(vae, device, dtype):
-    latents = torch.randn(1, 32, *((2, 2) if device == "cpu" else (64, 48)))  # a CPU emulates half precision
+    latents = torch.randn(1, 32, *((1, 2) if device == "cpu" else (64, 48)))  # a CPU emulates half precision
     expected = vae.decode(latents).sample
     half_vae = torch.nn.Module.to(copy.deepcopy(vae), device, dtype)
     latents = latents.to(device, dtype)

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torchvision.transforms.v2.functional as TF
 from PIL import ImageDraw, ImageFont
+from scipy.ndimage import gaussian_filter
 
 from tests.support.devices import DEVICES
 from tests.support.paths import REPOSITORY_ROOT
@@ -29,7 +30,7 @@ WORKING_PATCH = Box(45, 70, 80, 120)
 
 
 def blur(image, sigma):
-    return TF.gaussian_blur(TF.gaussian_blur(image, [6 * sigma + 1, 1], sigma), [1, 6 * sigma + 1], sigma)
+    return torch.from_numpy(gaussian_filter(image.numpy(), sigma, mode="mirror", radius=3 * sigma, axes=(-2, -1)))
 
 
 def scale_channels(image, *gains):
@@ -89,10 +90,16 @@ def quantize(image):
     return (255 * image.clamp(0, 1)).round() / 255
 
 
-def compose(source, frame, detail=True):
+@cache
+def prepare_source(source):
     canvas = Canvas.create(SourceImage(source), None, Settings(megapixels=MEGAPIXELS), MEGAPIXELS)
+    return canvas, DetailRestorer.create(canvas.model_input)
+
+
+def compose(source, frame, detail=True):
+    canvas, restorer = prepare_source(source)
     frame = quantize(frame)
-    transfer = DetailRestorer.create(canvas.model_input).estimate_transfer(frame) if detail else None
+    transfer = restorer.estimate_transfer(frame) if detail else None
     return quantize(compose_tiles(canvas, [Tile(frame, detail_transfer=transfer)]).to_srgb())
 
 

@@ -43,7 +43,7 @@ def render_sliders(monkeypatch, source_image, fast_settings):
         manager = SimulatedGpuManager(capacity_bytes)
         editor = load_editor("miniature", axis="velocity", model_manager=manager)
         for instruction in instructions:
-            make_slider(editor, source_image, instruction, replace(fast_settings, megapixels=0.006))
+            make_slider(editor, source_image, instruction, replace(fast_settings, frames=2, megapixels=0.006))
         return manager
 
     return render
@@ -56,8 +56,8 @@ def test_each_model_is_loaded_once_for_a_slider_on_12_gb(render_sliders):
 
 
 @pytest.mark.parametrize(("capacity_bytes", "expected_count"), [(11.5e9, 2), (24e9, 1)])
-def test_new_instruction_evicts_only_when_memory_is_short(render_sliders, capacity_bytes, expected_count):
-    manager = render_sliders(capacity_bytes, ["Make it night", "Add fog"])
+def test_only_a_new_instruction_evicts_and_only_when_memory_is_short(render_sliders, capacity_bytes, expected_count):
+    manager = render_sliders(capacity_bytes, ["Make it night", "Add fog", "Make it night"])
     assert manager.load_counts == {
         "Flux2Transformer2DModel": expected_count,
         "Qwen3Model": expected_count,

@@ -1,7 +1,6 @@
 """The Qwen backbone, on small random weights in the real classes."""
 
 import math
-import shutil
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -30,6 +29,8 @@ from tests.support.references import render_raw_frame, resize_image
 from tests.support.trainers import make_trainer
 from training.lora.config import TrainingConfig
 from unislider_core import ModelSettings, UniSliderError, load_editor, to_image
+from unislider_core.backbones.qwen import FAMILY
+from unislider_core.config.model_registry import MODELS
 
 LIGHTNING_NAME = "Lightning-4steps.safetensors"
 
@@ -105,10 +106,14 @@ def test_qwen_matches_its_pipeline_with_lightning_at_scale_1(
     ("name", "lightning_steps", "expected"),
     [("Lightning-8steps.safetensors", None, 8), ("Lightning-8steps.safetensors", 6, 6), ("renamed.safetensors", 8, 8)],
 )
-def test_step_count_comes_from_the_setting_or_the_file_name(model_directory, tmp_path, name, lightning_steps, expected):
-    lightning_path = shutil.copy(model_directory / LIGHTNING_NAME, tmp_path / name)
-    settings = ModelSettings(str(model_directory), lightning=lightning_path, lightning_steps=lightning_steps)
-    assert len(load_editor(settings).backbone.get_sigmas(torch.empty(1, 16, 8, 8), "stock")) == expected + 1
+def test_step_count_comes_from_the_setting_or_the_file_name(model_directory, name, lightning_steps, expected):
+    settings = ModelSettings(str(model_directory), lightning=Path(name), lightning_steps=lightning_steps)
+    assert FAMILY.resolve_lightning(MODELS["qwen-edit"], settings, model_directory).lightning_steps == expected
+
+
+def test_sigmas_have_the_step_count_of_the_lightning_lora(model_directory):
+    settings = ModelSettings(str(model_directory), lightning=model_directory / LIGHTNING_NAME, lightning_steps=6)
+    assert len(load_editor(settings).backbone.get_sigmas(torch.empty(1, 16, 8, 8), "stock")) == 7
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_default_slider_runs_from_the_source_to_the_edit(default_slider, source_
     assert torch.equal(frames[0], source_image)
     assert frames[-1].mean() < 0.4 * source_image.mean()
     assert default_slider.render_count <= 13
-    assert default_slider.notes == (MODELS["miniature"].note,)
+    assert default_slider.notes == (MODELS["miniature"].warning,)
 
 
 def test_default_slider_has_even_cielab_steps(default_slider):

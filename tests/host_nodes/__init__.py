@@ -264,7 +264,11 @@ def GetCompiledGraphCount(after):
 @register_node(backbone="UNISLIDER_BACKBONE")
 def DescribeBackbone(backbone):
     info = backbone.backbone.info
-    description = {"steps": info.num_inference_steps, "method": backbone.backbone.reference_method, "note": info.note}
+    description = {
+        "steps": info.num_inference_steps,
+        "method": backbone.backbone.reference_method,
+        "note": info.warning,
+    }
     return {"ui": {"backbone": [description | {"identity": backbone.backbone.get_identity()}]}}
 
 

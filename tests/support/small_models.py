@@ -114,9 +114,8 @@ def make_text_encoder_weights():
     qwen_tokenizer = Qwen2Tokenizer.from_pretrained(COMFYUI_DIRECTORY / "comfy/text_encoders/qwen25_tokenizer")
     embeddings = weights["model.embed_tokens.weight"]
     qwen_embeddings = embeddings.new_zeros(151936, embeddings.shape[1])
-    for token in miniature_tokenizer.tokenize(" ".join(MODELS["miniature"].instructions)) + ["Add", "keep"]:  # noqa: RUF005
-        if token in qwen_tokenizer.get_vocab() and len(token) > 1:
-            qwen_embeddings[qwen_tokenizer.convert_tokens_to_ids(token)] = embeddings[
-                miniature_tokenizer.convert_tokens_to_ids(token)
-            ]
+    vocabulary = qwen_tokenizer.get_vocab()
+    for token in [*miniature_tokenizer.tokenize(" ".join(MODELS["miniature"].instructions)), "Add", "keep"]:
+        if token in vocabulary and len(token) > 1:
+            qwen_embeddings[vocabulary[token]] = embeddings[miniature_tokenizer.convert_tokens_to_ids(token)]
     return weights | {"model.embed_tokens.weight": qwen_embeddings}

@@ -10,6 +10,8 @@ from ..config.model_registry import ModelInfo
 from ..model_manager import MODEL_LOCK, ModelManager
 from .family import get_family
 
+MAX_CACHED_PROMPTS = 8  # on a small GPU, running the text encoder evicts the transformer
+
 
 @dataclass(frozen=True, eq=False)
 class Conditioning:
@@ -25,7 +27,7 @@ class Backbone(ABC):
         self.family = get_family(info.family)
         self.model_manager = model_manager
         self.transformer = transformer
-        self._prompt_cache: dict[str, Tensor] = {}
+        self.prompt_cache: dict[str, Tensor] = {}  # the most recently used is last
 
     def get_identity(self) -> dict[str, str | int | None]:
         """Return what determines this backbone's images. The digests were computed when it was created."""
@@ -37,11 +39,13 @@ class Backbone(ABC):
         }
 
     def encode_prompt(self, images: Sequence[Tensor], prompt: str) -> Tensor:
-        """Return the prompt embeddings. If they do not depend on `images`, a batch reuses the last result."""
+        """Return the prompt embeddings on the CPU. A recent prompt is not encoded again, unless `images` matter."""
         with MODEL_LOCK:
-            if self.family.prompt_depends_on_image or prompt not in self._prompt_cache:
-                self._prompt_cache = {prompt: self._run_text_encoder(images, prompt)}
-            return self._prompt_cache[prompt]
+            prompt_embeds = self.prompt_cache.pop(prompt, None)
+            if prompt_embeds is None or self.family.prompt_depends_on_image:
+                prompt_embeds = self._run_text_encoder(images, prompt).cpu()
+            self.prompt_cache = dict([*self.prompt_cache.items(), (prompt, prompt_embeds)][-MAX_CACHED_PROMPTS:])
+            return prompt_embeds
 
     def prepare_conditioning(self, images: Sequence[Tensor], prompt: str) -> Conditioning:
         """Encode `prompt` and `images`, of which the first is the source image."""

@@ -25,7 +25,7 @@ class ModelInfo:
     lightning: tuple[str, str] | None = None  # the Lightning LoRA's hub id and file name
     adapter: Path | None = None
     instructions: tuple[str, ...] = ()  # the supported instructions; empty if any is supported
-    note: str = ""  # a warning that is attached to every result
+    warning: str = ""  # attached to every result
     fingerprint: str | None = None  # of the weight files; None until they are loaded, and for ComfyUI's MODEL
     patches_digest: str | None = None  # of the Lightning LoRA, or of the graph that made ComfyUI's MODEL, CLIP and VAE
 
@@ -99,7 +99,7 @@ MODELS = {
                 "Make it ripple",
                 "keep the image the same",
             ),
-            note="Made with the miniature, a tiny stand-in editor. It says nothing about Klein's images.",
+            warning="Made with the miniature, a tiny stand-in editor. It says nothing about Klein's images.",
         ),
     ]
 }

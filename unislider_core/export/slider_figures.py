@@ -22,7 +22,7 @@ def write_figures_and_page(slider: Slider, directory: Path, stops: list[dict[str
     identity = slider.identity
     thumbnails = list(map(to_image, slider.compose_frames(limit_size_to_area(request.canvas.size, STRIP_PIXELS))))
     labels = (f"{stop.value:.2f}" for stop in slider.stops)
-    make_image_strip(thumbnails, labels, get_model_info(identity.model or "").note).save(
+    make_image_strip(thumbnails, labels, get_model_info(identity.model or "").warning).save(
         directory / "strip.png", compress_level=1
     )
 

@@ -71,7 +71,7 @@ def describe_unevenness(settings: Settings, steps: Sequence[float]) -> Iterator[
 
 
 def _describe_editor(editor: Editor, progress_at_zero: float) -> Iterator[str]:
-    if warning := editor.backbone.info.note:
+    if warning := editor.backbone.info.warning:
         yield warning
     if not (adapter := editor.adapter):
         return

@@ -52,8 +52,8 @@ class KleinFamily(ModelFamily):
         if model_variants.is_klein_base(file_name):
             if not has_lora:
                 raise model_variants.make_base_model_error(file_name)
-            note = "The MODEL is a Klein base model: four steps suffice only with a distillation LoRA."
-            info = replace(info, note=note)
+            warning = "The MODEL is a Klein base model: four steps suffice only with a distillation LoRA."
+            info = replace(info, warning=warning)
         return info, "index_timestep_zero" if model_variants.is_klein_kv(file_name) else None
 
     def check_comfy_vae(self, vae: Any) -> None:
