@@ -26,7 +26,6 @@ from tests.support.image_files import (
     write_tiff,
 )
 from unislider_core import UniSliderError, read_image, read_photo, to_image
-from unislider_core.images.decoding import verify_image
 from unislider_core.images.formats import list_image_files
 
 COLOUR = (200, 60, 30)
@@ -83,7 +82,6 @@ def test_exif_orientation_is_applied(tmp_path, name, orientation):
     with Image.open(tmp_path / name) as image:
         expected = np.array(ImageOps.exif_transpose(image))
     np.testing.assert_allclose(read_pixels(tmp_path / name), expected, atol=1)
-    assert verify_image(tmp_path / name) == expected.shape[:2]
 
 
 @pytest.mark.parametrize("name", ["a.heic", "a.avif"])
@@ -287,12 +285,11 @@ def test_camera_jpeg_in_adobe_rgb_is_converted(tmp_path):
     assert read_pixels(tmp_path / "a.jpg")[20, 20] == pytest.approx((200, 60, 40), abs=2)
 
 
-@pytest.mark.parametrize("read", [read_image, verify_image])
 @pytest.mark.parametrize("name", ["a.heic", "a.avif", "a.png"])
 @pytest.mark.parametrize(("transfer", "transfer_name"), [(16, "PQ"), (18, "HLG")])
-def test_hdr_image_is_rejected(tmp_path, read, name, transfer, transfer_name):
+def test_hdr_image_is_rejected(tmp_path, name, transfer, transfer_name):
     with pytest.raises(UniSliderError, match=rf"{name} is an HDR image \({transfer_name}\)"):
-        read(write_with_cicp(tmp_path / name, COLOUR, 9, transfer))
+        read_image(write_with_cicp(tmp_path / name, COLOUR, 9, transfer))
 
 
 def test_hdr_icc_profile_is_rejected(tmp_path):

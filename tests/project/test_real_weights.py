@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.transforms.functional import to_tensor
 
 from tests.support.references import load_reference_pipeline, render_raw_frame, render_reference_frame, resize_image
 from tests.support.trainers import make_trainer
@@ -16,7 +17,6 @@ from training.lora.config import TrainingConfig
 from unislider_core import Settings, load_editor, make_slider, to_image
 from unislider_core.backbones.loading import resolve_model_path
 from unislider_core.distances.registry import load_distance
-from unislider_core.images.io import pil_to_tensor
 from unislider_core.model_manager import get_default_model_manager
 from unislider_core.storage.download import download_file
 
@@ -35,7 +35,7 @@ def test_dreamsim_matches_the_distances_in_its_readme(tmp_path, name, expected):
     def download_image(name):
         download_file(f"{DREAMSIM_IMAGES_URL}/{name}", tmp_path / name, lambda *_: None)
         image = Image.open(tmp_path / name).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)  # as demo.py
-        return pil_to_tensor(image)[None].to(model_manager.device)
+        return to_tensor(image)[None].to(model_manager.device)
 
     model_manager = get_default_model_manager()
     distance = load_distance("dreamsim", model_manager)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 from diffusers import Flux2KleinPipeline, Flux2Transformer2DModel
+from torchvision.transforms.functional import to_tensor
 
 from unislider_core import Settings, to_image
 from unislider_core.axes.base import denoise_shared_steps
 from unislider_core.config.model_registry import MODELS
-from unislider_core.images.io import pil_to_tensor
 from unislider_core.pipeline.request import EditRequest
 from unislider_core.sampling.euler import generate_noise
 
@@ -41,7 +41,7 @@ def load_reference_pipeline(source=MODELS["miniature"].name_or_path, dtype=torch
 
 def resize_image(image, height, width):
     """Return an 8-bit image that needs no resampling at `get_megapixels(image)`."""
-    return pil_to_tensor(to_image(image).resize((width, height)))
+    return to_tensor(to_image(image).resize((width, height)))
 
 
 def get_megapixels(image):

@@ -14,8 +14,8 @@ from training.data.image_files import find_caption_file, find_file, find_trainin
 from training.data.tables import TABLE_SUFFIXES, get_values, read_rows, read_text
 from unislider_core.config.model_registry import ModelInfo
 from unislider_core.errors import UniSliderError
-from unislider_core.images.decoding import verify_image
-from unislider_core.images.geometry import Size
+from unislider_core.images.decoding import read_image
+from unislider_core.images.geometry import Size, get_image_size
 
 logger = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ def _validate_images(pairs: list[Pair], errors: list[str]) -> list[Pair]:
 
     def inspect_image(path: Path) -> tuple[str, Size] | None:
         try:
-            size = verify_image(path)
+            size = get_image_size(read_image(path).samples)
         except UniSliderError as error:
             errors.append(str(error))
             return None

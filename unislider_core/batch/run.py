@@ -21,9 +21,9 @@ from ..distances.registry import load_distance
 from ..errors import UniSliderError
 from ..export.edit_record import resolve_stored_file
 from ..export.provenance import remove_directories, serialize_inputs, serialize_stop
-from ..images.decoding import verify_image
+from ..images.decoding import read_image
 from ..images.encoding import write_image
-from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
+from ..images.formats import SUFFIXES, ImageFormat, check_format_fits, get_default_format
 from ..images.geometry import get_image_size
 from ..images.mask_files import read_mask
 from ..images.source_image import SourceImage
@@ -86,7 +86,6 @@ class BatchOutput:
 
     def __post_init__(self) -> None:
         check_value(self.value)
-        get_suffix(self.image_format or "png")
         check_format_fits(self.image_format, self.delivery)
 
 
@@ -110,7 +109,7 @@ def make_batch_record(
 def open_batch(input_path: Path, directory: Path, mask_path: Path | None, output: BatchOutput) -> Iterator["Batch"]:
     """List and check the inputs and lock the output `directory`, which needs no model."""
     image_paths, skipped = list_input_files(input_path, directory)
-    image_size = None if input_path.is_dir() else verify_image(input_path)
+    image_size = None if input_path.is_dir() else get_image_size(read_image(input_path).samples)
     if mask_path and not mask_path.is_dir():
         mask = read_mask(mask_path)
         prepare_mask(mask, image_size or get_image_size(mask))
@@ -160,7 +159,7 @@ class Batch:
                 image_format = self.output.image_format or get_default_format(source)
                 check_format_fits(image_format, self.output.delivery, get_image_size(source.samples))
                 result = photo_editor.edit(photo, source, mask, self.output.value, callback=callback)
-                name = output_names.assign(photo.path, get_suffix(image_format))
+                name = output_names.assign(photo.path, SUFFIXES[image_format])
                 writer.submit(partial(self._save_result, photo_editor, photo, result, name), 2 * source.samples.nbytes)
 
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from ..config.delivery import DeliverySettings
 from ..config.limits import MAX_BATCH_BYTES
 from ..images.encoding import write_image
-from ..images.formats import ImageFormat, check_format_fits, get_default_format, get_suffix
+from ..images.formats import SUFFIXES, ImageFormat, check_format_fits, get_default_format
 from ..pipeline.slider import Slider
 from ..storage.background_writer import BackgroundWriter
 from ..storage.files import make_partial_path, replace_path
@@ -75,7 +75,7 @@ def write_slider(
     image_format = image_format or get_default_format(slider.path.canvas.source)
     check_format_fits(image_format, delivery, slider.path.canvas.size)
     stops: list[dict[str, Any]] = [
-        serialize_stop(stop) | {"position": stop.position, "file": f"frames/{index:03}{get_suffix(image_format)}"}
+        serialize_stop(stop) | {"position": stop.position, "file": f"frames/{index:03}{SUFFIXES[image_format]}"}
         for index, stop in enumerate(slider.stops)
     ]
     with BackgroundWriter(MAX_BATCH_BYTES) as writer:

@@ -4,9 +4,7 @@ import logging
 import os
 import re
 import struct
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,8 @@ from ..config.requirements import get_install_command
 from ..errors import UniSliderError
 from . import icc
 from .exif import EXIF_PREFIX, Tags, parse_exif, read_tags
-from .geometry import Size
 from .libvips import VipsImage, array_to_vips, get_field, import_pyvips, vips_to_array, with_blobs
-from .metadata import MILLIMETRES_PER_INCH, read_metadata, read_png_info
+from .metadata import MILLIMETRES_PER_INCH, Chunks, read_metadata, read_png_chunks
 from .rgb_conversion import RESAVE_REMEDY, check_standard_range, convert_to_rgb, get_rgb_profile
 from .source_image import SourceImage
 
@@ -63,17 +60,31 @@ def read_image(path: Path | str, *, keep_private_metadata: bool = False) -> Sour
     Raises:
         UniSliderError: The file is missing, truncated, HDR, of another format, or past a size limit.
     """
-    return _process_file(Path(path), partial(_decode, keep_private=keep_private_metadata))
-
-
-def verify_image(path: Path) -> Size:
-    """Return the upright size of an image file. It raises as `read_image` does, but keeps no samples in memory."""
-
-    def scan_image(_path: Path, image: VipsImage, _tags: Tags, _info: dict[str, Any]) -> Size:
-        image.avg()
-        return (image.width, image.height) if _is_transposed(image) else (image.height, image.width)
-
-    return _process_file(path, scan_image)
+    path = Path(path)
+    header = _read_header(path)
+    file_format = _detect_format(path, header)
+    pyvips = import_pyvips()
+    try:
+        tiff_tags = _read_tiff_tags(path) if file_format == "tiff" else None
+        image, chunks = _open(path, file_format, header)
+        check_image_size(image.height, image.width, str(path))
+        check_standard_range(chunks.get("cicp") or icc.get_cicp(get_field(image, "icc-profile-data")), str(path))
+        tags = tiff_tags or parse_exif(get_field(image, "exif-data") or chunks.get("exif"))
+        try:
+            return _decode(path, image, tags, chunks, keep_private_metadata)
+        except pyvips.Error:
+            if file_format != "jpeg":
+                raise
+        # If only the end marker is missing, the completed file decodes without a warning.
+        completed = path.read_bytes() + JPEG_END_MARKER
+        image = pyvips.Image.jpegload_buffer(completed, access="sequential", fail_on="warning")
+        return _decode(path, image, tags, chunks, keep_private_metadata)
+    except (pyvips.Error, OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        cause = (getattr(error, "detail", None) or str(error)).strip().rpartition("\n")[2]
+        if re.search(UNSUPPORTED_PATTERN, cause, re.IGNORECASE):
+            message = f"Cannot decode image {path}: its encoding is not supported ({cause}). {RESAVE_REMEDY}"
+            raise UniSliderError(message) from error
+        raise UniSliderError(f"Cannot decode image {path}: it is truncated or corrupt ({cause}).") from error
 
 
 def check_image_size(height: int, width: int, name: str) -> None:
@@ -84,34 +95,6 @@ def check_image_size(height: int, width: int, name: str) -> None:
         raise UniSliderError(
             f"{name} is {width} x {height}, past the limit of {MAX_ASPECT_RATIO}:1 for the aspect ratio."
         )
-
-
-def _process_file[T](path: Path, process: Callable[[Path, VipsImage, Tags, dict[str, Any]], T]) -> T:
-    header = _read_header(path)
-    file_format = _detect_format(path, header)
-    pyvips = import_pyvips()
-    try:
-        tiff_tags = _read_tiff_tags(path) if file_format == "tiff" else None
-        image, info = _open(path, file_format, header)
-        check_image_size(image.height, image.width, str(path))
-        check_standard_range(info.get("cicp") or icc.get_cicp(get_field(image, "icc-profile-data")), str(path))
-        tags = tiff_tags or parse_exif(get_field(image, "exif-data") or info.get("exif"))
-        try:
-            return process(path, image, tags, info)
-        except pyvips.Error:
-            if file_format != "jpeg":
-                raise
-        # If only the end marker is missing, the completed file decodes without a warning.
-        completed = path.read_bytes() + JPEG_END_MARKER
-        return process(
-            path, pyvips.Image.jpegload_buffer(completed, access="sequential", fail_on="warning"), tags, info
-        )
-    except (pyvips.Error, OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        cause = (getattr(error, "detail", None) or str(error)).strip().rpartition("\n")[2]
-        if re.search(UNSUPPORTED_PATTERN, cause, re.IGNORECASE):
-            message = f"Cannot decode image {path}: its encoding is not supported ({cause}). {RESAVE_REMEDY}"
-            raise UniSliderError(message) from error
-        raise UniSliderError(f"Cannot decode image {path}: it is truncated or corrupt ({cause}).") from error
 
 
 def _read_header(path: Path) -> bytes:
@@ -153,7 +136,7 @@ def _read_tiff_tags(path: Path) -> Tags:
     return tags
 
 
-def _open(path: Path, file_format: str, header: bytes) -> tuple[VipsImage, dict[str, Any]]:
+def _open(path: Path, file_format: str, header: bytes) -> tuple[VipsImage, Chunks]:
     """Return the image, with the colour codes and text that libvips omits. Only HEIC and BMP are decoded here."""
     if file_format == "heif":
         return _decode_heif(path)
@@ -170,10 +153,10 @@ def _open(path: Path, file_format: str, header: bytes) -> tuple[VipsImage, dict[
     nclx = re.search(rb"colrnclx(.{4})", header, re.DOTALL) if file_format == "avif" else None
     if nclx and not get_field(image, "icc-profile-data"):
         return image, {"cicp": struct.unpack(">2H", nclx[1])}
-    return image, read_png_info(path) if file_format == "png" else {}
+    return image, read_png_chunks(path) if file_format == "png" else {}
 
 
-def _decode_heif(path: Path) -> tuple[VipsImage, dict[str, Any]]:
+def _decode_heif(path: Path) -> tuple[VipsImage, Chunks]:
     try:
         from pillow_heif import open_heif
     except ImportError as error:  # optional in ComfyUI, where it could upgrade the host's Pillow
@@ -200,27 +183,24 @@ def _decode_bmp(path: Path) -> VipsImage:
     return image.copy(xres=xres, yres=yres)
 
 
-def _decode(path: Path, image: VipsImage, tags: Tags, info: dict[str, Any], keep_private: bool) -> SourceImage:
-    if _is_transposed(image):
+def _decode(path: Path, image: VipsImage, tags: Tags, chunks: Chunks, keep_private: bool) -> SourceImage:
+    orientation = get_field(image, "orientation") or 1
+    if orientation >= 5:  # transposed
         image = image.copy(xres=image.yres, yres=image.xres)
-    metadata = read_metadata(image, tags, info, keep_private)
+    metadata = read_metadata(image, tags, chunks, keep_private)
     # An extra sample of type 0 is not alpha: it is a selection that Photoshop saved, for example.
     alpha_index = next(iter(np.flatnonzero(tags.get(Base.ExtraSamples, 1)).tolist()), None)
     image, profile = convert_to_rgb(image, alpha_index)
     try:
-        profile = get_rgb_profile(image, profile, info)
+        profile = get_rgb_profile(image, profile, chunks)
         transform = icc.make_colour_transform(profile) if profile else None
     except ValueError as error:  # viewers display such a file as sRGB
         logging.getLogger(__name__).warning("Reading %s as sRGB. %s", path, error)
         profile = transform = None
-    if (get_field(image, "orientation") or 1) > 1:
+    if orientation > 1:
         image = image.copy_memory().autorot()  # rotation needs random access to the rows
     samples = torch.from_numpy(vips_to_array(image))
     if samples.is_floating_point() and (level := samples.nan_to_num_(0, 1, 0)[::8, ::8, :3].median()) > MAX_MEDIAN:
         raise UniSliderError(f"{path} has a median sample of {level:g}, and 1 is white. Scale its samples to 0..1.")
     metadata = replace(metadata, bit_depth=8 * samples.itemsize, icc_profile=profile)
     return SourceImage(samples.permute(2, 0, 1), transform, metadata)
-
-
-def _is_transposed(image: VipsImage) -> bool:
-    return (get_field(image, "orientation") or 1) >= 5

@@ -48,13 +48,7 @@ def write_image(path: Path | str, image: SourceImage | Tensor, delivery: Deliver
         OSError: The file cannot be written.
     """
     path = Path(path)
-    write_bytes_atomic(path, *encode_image(image, get_image_format(path), delivery))
-
-
-def encode_image(
-    image: SourceImage | Tensor, image_format: ImageFormat, delivery: DeliverySettings | None = None
-) -> FileParts:
-    """Return the consecutive parts of the file that holds `image`."""
+    image_format = get_image_format(path)
     if isinstance(image, Tensor):
         image = SourceImage(image.detach().cpu())
     if image.samples.ndim != 3 or len(image.samples) not in (3, 4):
@@ -77,8 +71,10 @@ def encode_image(
     vips_image = with_blobs(vips_image, {"icc-profile-data": profile})
     try:
         if image_format in ("jpeg", "webp"):
-            return [(_encode_jpeg if image_format == "jpeg" else _encode_webp)(vips_image, metadata, delivery.quality)]
-        return (_encode_png if image_format == "png" else _encode_tiff)(vips_image, metadata)
+            encode_lossy = _encode_jpeg if image_format == "jpeg" else _encode_webp
+            write_bytes_atomic(path, encode_lossy(vips_image, metadata, delivery.quality))
+        else:
+            write_bytes_atomic(path, *(_encode_png if image_format == "png" else _encode_tiff)(vips_image, metadata))
     except import_pyvips().Error as error:
         raise UniSliderError(f"Cannot encode the image as {image_format}: {error.detail.strip()}") from error
 

@@ -12,7 +12,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from .text_values import decode_text, is_descriptive
 
-type Tags = dict[int, Any]  # the value of a subdirectory's tag is another such dictionary
+type Tags = dict[Any, Any]  # the value of a subdirectory's tag is another such dictionary
 
 EXIF_PREFIX = b"Exif\0\0"
 MAIN_TAG_NAMES = "Artist Copyright ImageDescription Make Model Rating RatingPercent XPAuthor XPKeywords XPTitle"

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ..config.delivery import DeliverySettings
+from ..config.fields import validate_value
 from ..errors import UniSliderError
 
 if TYPE_CHECKING:
@@ -11,14 +12,8 @@ if TYPE_CHECKING:
 
 type ImageFormat = Literal["png", "jpeg", "tiff", "webp"]
 
-OUTPUT_FORMATS_BY_SUFFIX: dict[str, ImageFormat] = {
-    ".png": "png",
-    ".jpg": "jpeg",
-    ".jpeg": "jpeg",
-    ".tif": "tiff",
-    ".tiff": "tiff",
-    ".webp": "webp",
-}
+SUFFIXES: dict[ImageFormat, str] = {"png": ".png", "jpeg": ".jpg", "tiff": ".tif", "webp": ".webp"}
+OUTPUT_FORMATS_BY_SUFFIX = {suffix: name for name in SUFFIXES for suffix in (SUFFIXES[name], f".{name}")}
 IMAGE_SUFFIXES = {*OUTPUT_FORMATS_BY_SUFFIX, ".jfif", ".jpe", ".jif", ".bmp", ".heic", ".heif", ".hif", ".avif", ".gif"}
 HIDDEN_PREFIXES = (".", "__MACOSX")
 MAX_FPS_BY_SUFFIX = {".mp4": 120, ".gif": 50, ".webp": 90}  # browsers play a frame of up to 10 ms for 100 ms
@@ -36,20 +31,14 @@ def get_default_format(image: "SourceImage") -> ImageFormat:
     return "tiff" if image.metadata.bit_depth == 32 else "png"
 
 
-def get_suffix(image_format: ImageFormat) -> str:
-    for suffix, candidate in OUTPUT_FORMATS_BY_SUFFIX.items():
-        if candidate == image_format:
-            return suffix
-    raise UniSliderError(f"image_format must be one of png, jpeg, tiff, webp, got {image_format!r}.")
-
-
 def check_format_fits(
     image_format: ImageFormat | None, delivery: DeliverySettings | None, size: tuple[int, int] = (1, 1)
 ) -> None:
     """Raise `UniSliderError` unless an image of `size` can be written as `image_format`, or else the default one."""
+    image_format = validate_value("image_format", image_format or "png", ImageFormat)
     delivery = delivery or DeliverySettings()
     if delivery.quality and image_format not in ("jpeg", "webp"):
-        raise UniSliderError(f"quality {delivery.quality} needs the format jpeg or webp, got {image_format or 'png'}.")
+        raise UniSliderError(f"quality {delivery.quality} needs the format jpeg or webp, got {image_format}.")
     height, width = delivery.get_output_size(*size)
     if image_format in MAX_SIDES and max(height, width) > (max_side := MAX_SIDES[image_format]):
         raise UniSliderError(

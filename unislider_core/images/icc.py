@@ -25,34 +25,27 @@ type Tags = dict[bytes, bytes]
 
 
 @dataclass(frozen=True, eq=False)
-class _RgbSpace:
-    """A matrix/TRC profile, with its curves sampled at every 16-bit level."""
+class MatrixTransform:
+    """Evaluates a matrix/TRC profile directly. At 16 bits LittleCMS interpolates it, tens of 255 levels off."""
 
     to_xyz: np.ndarray  # [3, 3]
     decoding_table: Tensor  # [3, 65536]: encoded level to linear light
     encoding_table: Tensor  # [3, 65536]: square root of linear light, which keeps shadows precise, to encoded value
 
-    def get_matrix_to(self, target: "_RgbSpace") -> Tensor:
+    def get_matrix_to(self, target: "MatrixTransform") -> Tensor:
         matrix = np.linalg.solve(target.to_xyz, self.to_xyz)
         return torch.from_numpy(matrix / matrix.sum(1, keepdims=True)).float()  # rows sum to 1: grey stays grey
 
-    def convert(self, colours: Tensor, target: "_RgbSpace") -> Tensor:
+    def convert(self, colours: Tensor, target: "MatrixTransform") -> Tensor:
         linear = _apply_table(self.decoding_table, colours.reshape(3, -1))
         linear = (self.get_matrix_to(target) @ linear).clamp_min_(0)
         return _apply_table(target.encoding_table, linear.sqrt_()).view(colours.shape)
 
-
-@dataclass(frozen=True, eq=False)
-class MatrixTransform:
-    """Evaluates a matrix/TRC profile directly. At 16 bits LittleCMS interpolates it, up to 27 of 255 levels off."""
-
-    space: _RgbSpace
-
     def to_srgb(self, colours: Tensor) -> Tensor:
-        return self.space.convert(colours, _get_srgb_space())
+        return self.convert(colours, _get_srgb_transform())
 
     def from_srgb(self, colours: Tensor) -> Tensor:
-        return _get_srgb_space().convert(colours, self.space)
+        return _get_srgb_transform().convert(colours, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,16 +87,15 @@ def make_colour_transform(profile: bytes) -> ColourTransform | None:
     try:
         tags = _parse_tags(profile)
         if not tags.keys() >= {*COLORANT_TAGS, *CURVE_TAGS}:
-            transform = LookupTransform(profile)
-            transform.from_srgb(transform.to_srgb(torch.zeros(3, 1, 1)))
-            return transform
-        space = _parse_rgb_space(tags)
-        matrix = _get_srgb_space().get_matrix_to(space)
+            lookup = LookupTransform(profile)
+            lookup.from_srgb(lookup.to_srgb(torch.zeros(3, 1, 1)))
+            return lookup
+        transform = _parse_matrix_transform(tags)
     except (struct.error, IndexError, import_pyvips().Error) as error:
         raise ValueError(f"Invalid ICC profile: {error}") from error
-    has_srgb_primaries = torch.allclose(matrix, torch.eye(3), atol=2e-3)
-    has_srgb_curves = torch.allclose(space.encoding_table, _get_srgb_space().encoding_table, atol=1 / 255)
-    return None if has_srgb_primaries and has_srgb_curves else MatrixTransform(space)
+    has_srgb_primaries = torch.allclose(_get_srgb_transform().get_matrix_to(transform), torch.eye(3), atol=2e-3)
+    has_srgb_curves = torch.allclose(transform.encoding_table, _get_srgb_transform().encoding_table, atol=1 / 255)
+    return None if has_srgb_primaries and has_srgb_curves else transform
 
 
 def convert_grey_profile(profile: bytes) -> bytes:
@@ -117,9 +109,8 @@ def convert_grey_profile(profile: bytes) -> bytes:
         if profile[20:24] == b"Lab ":  # with this connection space, the curve gives L* / 100 instead of luminance
             lightness = 100 * _evaluate_curve(curve, np.linspace(0, 1, 1024))
             luminance = np.where(lightness > 8, ((lightness + 16) / 116) ** 3, lightness / 903.3)
-            curve = (
-                b"curv" + struct.pack(">4xI", len(luminance)) + (MAX_LEVEL * luminance).round().astype(">u2").tobytes()
-            )
+            points = (MAX_LEVEL * luminance).round().astype(">u2")
+            curve = struct.pack(">4s4xI", b"curv", len(points)) + points.tobytes()
     except (struct.error, LookupError) as error:
         raise ValueError(f"Invalid grey ICC profile: {error}") from error
     return _make_profile("RGB with a grey profile's curve", curve, SRGB_CHROMATICITIES)
@@ -164,8 +155,8 @@ def get_srgb_profile() -> bytes:
 
 
 @cache
-def _get_srgb_space() -> _RgbSpace:
-    return _parse_rgb_space(_parse_tags(get_srgb_profile()))
+def _get_srgb_transform() -> MatrixTransform:
+    return _parse_matrix_transform(_parse_tags(get_srgb_profile()))
 
 
 def _parse_tags(profile: bytes) -> Tags:
@@ -174,13 +165,13 @@ def _parse_tags(profile: bytes) -> Tags:
     return {name: profile[offset : offset + size] for name, offset, size in entries}
 
 
-def _parse_rgb_space(tags: Tags) -> _RgbSpace:
+def _parse_matrix_transform(tags: Tags) -> MatrixTransform:
     levels = np.linspace(0, 1, MAX_LEVEL + 1)
     decoding = np.stack([_evaluate_curve(tags[name], levels) for name in CURVE_TAGS])
     encoding = np.stack([np.interp(levels, np.sqrt(curve), levels) for curve in decoding])
     encoding[:, 0] = 0  # a curve that is flat near black has no unique inverse there
     to_xyz = np.stack([_unpack_fixed_point(tags[name][8:20]) for name in COLORANT_TAGS], axis=1)
-    return _RgbSpace(to_xyz, torch.from_numpy(decoding).float(), torch.from_numpy(encoding).float())
+    return MatrixTransform(to_xyz, torch.from_numpy(decoding).float(), torch.from_numpy(encoding).float())
 
 
 def _evaluate_curve(tag: bytes, x: np.ndarray) -> np.ndarray:

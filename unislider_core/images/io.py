@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from .decoding import read_image
-from .source_image import float_to_samples, samples_to_float
+from .source_image import float_to_samples
 
 
 def read_photo(path: Path | str) -> Tensor:
@@ -36,7 +35,3 @@ def to_image(image: Tensor) -> Image.Image:
         An 8-bit RGB or RGBA image, rounded to the nearest level.
     """
     return Image.fromarray(float_to_samples(image.detach().float(), torch.uint8).permute(1, 2, 0).cpu().numpy())
-
-
-def pil_to_tensor(image: Image.Image) -> Tensor:
-    return samples_to_float(torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1))

@@ -17,7 +17,8 @@ from .source_image import ImageMetadata
 from .text_values import decode_text, is_descriptive
 from .xmp import get_values, make_property, parse_xmp, serialize_xmp
 
-type IptcRecords = dict[tuple[int, int], list[bytes]]  # by record and dataset number
+type Chunks = dict[Any, Any]  # what libvips omits of a PNG's chunks or a HEIF's boxes, under Pillow's names and "cicp"
+type IptcRecords = dict[tuple[int, Any], list[bytes]]  # by record and dataset number
 
 MILLIMETRES_PER_INCH = 25.4
 UNITS_PER_INCH = {2: 1, 3: 2.54}  # by ResolutionUnit: inches or centimetres
@@ -49,18 +50,17 @@ IPTC_ONLY_DATASETS = ((1, 90), (2, 0), (2, 60))  # the character set, the versio
 IPTC_IMAGE_RECORDS = {(3, 60): [b"\1\0"], (3, 20): [b"\1"], (3, 30): [b"\1"], (3, 120): [b"\1"]}
 
 
-def read_metadata(image: VipsImage, tags: Tags, png_info: dict[str, Any], keep_private: bool) -> ImageMetadata:
+def read_metadata(image: VipsImage, tags: Tags, chunks: Chunks, keep_private: bool) -> ImageMetadata:
     """Collect the allowed metadata of the upright `image`. Each of `FIELDS` is copied to the standards that lack it."""
     exif = select_allowed_tags(tags, keep_private)
-    properties = parse_xmp(get_field(image, "xmp-data") or png_info.get("xmp"), keep_private)
-    iptc = _parse_iptc(get_field(image, "iptc-data") or png_info.get("iptc", b""))
-    png_text = {keyword.title(): value for keyword, value in png_info.items()}
+    properties = parse_xmp(get_field(image, "xmp-data") or chunks.get("xmp"), keep_private)
+    iptc = _parse_iptc(get_field(image, "iptc-data") or chunks.get("iptc", b""))
+    png_text = {keyword.title(): value for keyword, value in chunks.items()}
     records = {key: iptc[key] for key in IPTC_ONLY_DATASETS if key in iptc}
     text = {}
     for name, dataset, tag, keyword in FIELDS + PRIVATE_FIELDS * keep_private:
-        items = [item for item in iptc.get((2, dataset or -1), []) if is_descriptive(decode_text(item))]
-        records[2, dataset or -1] = items
-        candidates = map(decode_text, items or [png_text.get(keyword or "") or exif.get(tag or -1, "")])
+        records[2, dataset] = [item for item in iptc.get((2, dataset), []) if is_descriptive(decode_text(item))]
+        candidates = map(decode_text, records[2, dataset] or [png_text.get(keyword) or exif.get(tag, "")])
         values = get_values(properties[name]) if name in properties else list(filter(is_descriptive, candidates))
         if values and name == "photoshop:DateCreated":
             values = [re.sub(r"^(\d{4}):?(\d\d):?(\d\d)", r"\1-\2-\3", values[0]).replace(" ", "T")]
@@ -79,7 +79,7 @@ def read_metadata(image: VipsImage, tags: Tags, png_info: dict[str, Any], keep_p
     )
 
 
-def read_png_info(path: Path) -> dict[str, Any]:
+def read_png_chunks(path: Path) -> Chunks:
     """Return a PNG's colour and metadata chunks. libvips ignores many, and decodes Latin-1 text as UTF-8."""
     with path.open("rb") as file, suppress(struct.error, SyntaxError):  # raised where the chunks end
         stream = PngImagePlugin.PngStream(file)
@@ -92,14 +92,14 @@ def read_png_info(path: Path) -> dict[str, Any]:
                 with suppress(ValueError, OSError, SyntaxError):  # a corrupt or oversized optional chunk
                     stream.call(chunk_type, position, length)
             file.seek(position + length + 4)
-    info: dict[str, Any] = {str(key): value for key, value in stream.im_info.items()}
+    chunks: Chunks = stream.im_info
     for name in ("exif", "xmp", "iptc"):
-        if not isinstance(info.get(name), bytes):  # a text chunk may have the same name
-            info[name] = b""
+        if not isinstance(chunks.get(name), bytes):  # a text chunk may have the same name
+            chunks[name] = b""
             with suppress(ValueError):
-                _, byte_count, *lines = info.get(PNG_PROFILE_PREFIX + name, "").split()
-                info[name] = bytes.fromhex("".join(lines)[: 2 * int(byte_count)])
-    return info
+                _, byte_count, *lines = chunks.get(PNG_PROFILE_PREFIX + name, "").split()
+                chunks[name] = bytes.fromhex("".join(lines)[: 2 * int(byte_count)])
+    return chunks
 
 
 def _get_dpi(image: VipsImage, tags: Tags) -> tuple[float, float] | None:
@@ -120,8 +120,8 @@ def _parse_iptc(block: bytes) -> IptcRecords:
         if block.startswith((b"Photoshop", b"8BIM")):
             resource = block.partition(IPTC_RESOURCE_HEADER)[2]
             block = resource[4:][: int.from_bytes(resource[:4])]
-        info: Any = IptcImagePlugin.IptcImageFile(io.BytesIO(_serialize_iptc(IPTC_IMAGE_RECORDS) + block)).info
-        return {key: list(filter(None, value if isinstance(value, list) else [value])) for key, value in info.items()}
+        data: Any = IptcImagePlugin.IptcImageFile(io.BytesIO(_serialize_iptc(IPTC_IMAGE_RECORDS) + block)).info
+        return {key: list(filter(None, value if isinstance(value, list) else [value])) for key, value in data.items()}
     return {}
 
 

@@ -1,12 +1,11 @@
 """Converting a decoded image to RGB samples, and finding the ICC profile that describes them."""
 
-from typing import Any
-
 import numpy as np
 
 from ..errors import UniSliderError
 from . import icc
 from .libvips import VipsImage, get_field
+from .metadata import Chunks
 
 # By the code points of ITU-T H.273 (CICP). Other codes, such as unspecified or BT.709, are read as sRGB's.
 CHROMATICITIES_BY_PRIMARIES = {
@@ -59,22 +58,21 @@ def check_standard_range(cicp: tuple[int, ...] | None, name: str) -> None:
         raise UniSliderError(f"{name} is an HDR image ({transfer}), which is not supported. {RESAVE_REMEDY}")
 
 
-def get_rgb_profile(image: VipsImage, profile: bytes | None, colour_info: dict[str, Any]) -> bytes | None:
+def get_rgb_profile(image: VipsImage, profile: bytes | None, chunks: Chunks) -> bytes | None:
     """Return the RGB profile that the first of these describes: CICP, `profile`, EXIF, and PNG's gAMA and cHRM."""
-    if cicp := colour_info.get("cicp"):
+    if cicp := chunks.get("cicp"):
         gamma = GAMMAS_BY_TRANSFER.get(cicp[1])
         chromaticities = CHROMATICITIES_BY_PRIMARIES.get(cicp[0])
-        return (
-            icc.make_rgb_profile(gamma, chromaticities or icc.SRGB_CHROMATICITIES) if gamma or chromaticities else None
-        )
+        is_srgb = not gamma and not chromaticities
+        return None if is_srgb else icc.make_rgb_profile(gamma, chromaticities or icc.SRGB_CHROMATICITIES)
     if profile:
         return icc.convert_grey_profile(profile) if icc.get_colour_space_signature(profile) == "GRAY" else profile
     if (get_field(image, "exif-ifd4-InteroperabilityIndex") or "").startswith("R03"):  # a camera set to Adobe RGB
         return icc.make_rgb_profile(ADOBE_RGB_GAMMA, ADOBE_RGB_CHROMATICITIES)
-    encoding_gamma = colour_info.get("gamma")
-    if "srgb" in colour_info or not isinstance(encoding_gamma, float) or not 0.1 <= encoding_gamma <= 10:
+    encoding_gamma = chunks.get("gamma")
+    if "srgb" in chunks or not isinstance(encoding_gamma, float) or not 0.1 <= encoding_gamma <= 10:
         return None
-    chromaticities = colour_info.get("chromaticity", ())
+    chromaticities = chunks.get("chromaticity", ())
     if len(chromaticities) != 8 or not all(chromaticities[1::2]):
         chromaticities = icc.SRGB_CHROMATICITIES
     if np.allclose([encoding_gamma, *chromaticities], [1 / 2.2, *icc.SRGB_CHROMATICITIES], atol=0.005):

@@ -103,7 +103,7 @@ def _convert_colours(edit: SourceImage, source: SourceImage) -> Tensor:
     for strip in split_into_strips(Box(0, 0, *get_image_size(result)), CPU):
         colours = samples_to_float(strip.crop(result)[:3])
         if isinstance(first, MatrixTransform) and isinstance(second, MatrixTransform):  # sRGB would clip the colours
-            colours = first.space.convert(colours, second.space)
+            colours = first.convert(colours, second)
         else:
             colours = first.to_srgb(colours) if first else colours
             colours = second.from_srgb(colours) if second else colours
