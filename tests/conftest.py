@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from scripts.install_browser import find_system_chromium
 from scripts.install_comfyui import COMFYUI_DIRECTORY
+from tests.support import forks
 from tests.support.comfy_server import start_comfyui
 from tests.support.paths import REPOSITORY_ROOT
 from tests.support.short_prompts import enable_short_prompts
@@ -23,10 +24,11 @@ enable_short_prompts()
 
 @pytest.hookimpl(tryfirst=True)  # older versions of xdist read the marks in this hook
 def pytest_collection_modifyitems(items):
-    """Give each file to one xdist worker, and all files that need ComfyUI to the same one, so that it starts once."""
-    server_paths = {item.path for item in items if "server" in item.fixturenames}
+    """Give each file to one xdist worker. Files that need the same server share a worker, so that it starts once."""
+    groups = {"server": "comfyui", "start_fork": "forks"}  # by fixture
+    group_by_path = {item.path: groups[name] for item in items for name in groups if name in item.fixturenames}
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("comfyui" if item.path in server_paths else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group_by_path.get(item.path, item.path.stem)))
 
 
 def pytest_collection_finish():
@@ -84,6 +86,11 @@ def server(comfyui_base_directory):
         comfyui_base_directory, "--cache-classic", "--preview-method", "auto", extra_packs=extra_packs
     ) as running_server:
         yield running_server
+
+
+@pytest.fixture(scope="session")
+def start_fork():
+    return forks.start_fork
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from safetensors.torch import load_file
 from torchmetrics.functional.image import learned_perceptual_image_patch_similarity
 
 from tests.support.references import resize_image
@@ -34,12 +35,12 @@ def test_distance_grows_differentiably_from_zero(name, source_image, cpu_model_m
     with torch.inference_mode():  # as in ComfyUI
         distance = load_distance(name, model_manager)
     image = resize_image(source_image, 96, 128)[None]
-    amounts = torch.tensor([0.3, 0.9], requires_grad=True)
+    strengths = torch.tensor([0.3, 0.9], requires_grad=True)
     source = distance.embed(image)
-    actual = distance.between(source, distance.embed(image.lerp(1 - image.flip(3), amounts.view(2, 1, 1, 1) / 2)))
+    actual = distance.between(source, distance.embed(image.lerp(1 - image.flip(3), strengths.view(2, 1, 1, 1) / 2)))
     assert distance.between(source, source) == 0
     assert 0 < actual[0] < actual[1]
-    assert torch.autograd.grad(actual.sum(), amounts)[0].ne(0).all()
+    assert torch.autograd.grad(actual.sum(), strengths)[0].ne(0).all()
     assert torch.hub.get_dir() == hub_directory
 
 
@@ -47,7 +48,9 @@ def test_lpips_matches_torchmetrics(source_image, cpu_model_manager, monkeypatch
     """The reference loads the hub's VGG16 through timm, because torchvision's own download is not on the hub."""
     distance = load_distance("lpips", cpu_model_manager)
     snapshot = download_snapshot("timm/vgg16.tv_in1k", ["model.safetensors"], cpu_model_manager.models_directory)
-    vgg = timm.create_model("vgg16", checkpoint_path=snapshot / "model.safetensors")
+    with torch.device("meta"):  # initialising the classifier takes seconds
+        vgg = timm.create_model("vgg16")
+    vgg.load_state_dict(load_file(snapshot / "model.safetensors"), assign=True)
     monkeypatch.setattr(torchvision.models, "vgg16", lambda **_: vgg)
     monkeypatch.setattr(torch, "load", partial(torch.load, weights_only=False))  # torchmetrics' file is not a zip
     first = resize_to_224(source_image[None])

@@ -14,19 +14,10 @@ from unislider_core.config.model_registry import MODELS
 
 @pytest.fixture(scope="module")
 def vlm():
-    """One instance for all tests. Its vision encoder, which is most of a question's cost, runs once for each image."""
+    """One instance for all tests, at half its usual image side: the vision encoder is most of a question's cost."""
     vlm = Vlm(SMALL_VLM, "cpu")
-    vision_model = vlm.model.model.vision_model
-    encode = vision_model.forward
-    outputs = {}
-
-    def encode_with_cache(pixel_values, **options):
-        key = pixel_values.numpy().tobytes()
-        if key not in outputs:
-            outputs[key] = encode(pixel_values, **options)
-        return outputs[key]
-
-    vision_model.forward = encode_with_cache
+    vlm.processor.image_processor.max_image_size = {"longest_edge": 256}
+    vlm.processor.image_seq_len //= 4
     return vlm
 
 

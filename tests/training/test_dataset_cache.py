@@ -6,21 +6,31 @@ import pytest
 from tests.support.small_models import MINIATURE_MODEL_DIRECTORY
 from tests.support.trainers import TINY_CONFIG, make_trainer
 
+CONFIG = replace(TINY_CONFIG, checkpointing=False, shared_steps=3)
+
+
+@pytest.fixture(scope="module")
+def cached_directory(dataset_directory, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("cached")
+    (directory / "data").mkdir()
+    shutil.copy(dataset_directory / "coffee.png", directory / "data/a.png")
+    (directory / "data/a.txt").write_text("Add fog")
+    trainer = make_trainer(CONFIG, directory / "data", directory)
+    trainer.dataset[trainer.sampler.train_pairs[0]]
+    return directory
+
 
 @pytest.fixture
-def load_example(dataset_directory, tmp_path):
+def load_example(cached_directory, tmp_path):
     """A function that loads the pair in `tmp_path / "data"`, cached already, and returns the kinds of new entries."""
-    (tmp_path / "data").mkdir()
-    shutil.copy(dataset_directory / "coffee.png", tmp_path / "data/a.png")
-    (tmp_path / "data/a.txt").write_text("Add fog")
+    shutil.copytree(cached_directory, tmp_path, dirs_exist_ok=True)
 
     def load(**overrides):
         previous_paths = set(tmp_path.glob("cache/*"))
-        trainer = make_trainer(replace(TINY_CONFIG, **overrides), tmp_path / "data", tmp_path)
+        trainer = make_trainer(replace(CONFIG, **overrides), tmp_path / "data", tmp_path)
         trainer.dataset[trainer.sampler.train_pairs[0]]
         return {path.name.partition("-")[0] for path in set(tmp_path.glob("cache/*")) - previous_paths}
 
-    load()
     return load
 
 
@@ -54,5 +64,5 @@ def test_damaged_entries_are_rebuilt(load_example, tmp_path):
     expected = {path: path.read_bytes() for path in tmp_path.glob("cache/*")}
     for path, content in expected.items():
         path.write_bytes(content[:-10])
-    make_trainer(TINY_CONFIG, tmp_path / "data", tmp_path).prepare()
+    make_trainer(CONFIG, tmp_path / "data", tmp_path).prepare()
     assert {path: path.read_bytes() for path in tmp_path.glob("cache/*")} == expected

@@ -1,9 +1,7 @@
 """A run that is interrupted, killed or distributed ends with the weights of an uninterrupted one."""
 
-import os
 import signal
-import subprocess
-import sys
+import socket
 import time
 
 import pytest
@@ -11,12 +9,10 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.commands import run_module
-from tests.support.paths import REPOSITORY_ROOT
+from tests.support.forks import run_short_prompt_command, wait_for_exit_code
 from tests.support.trainers import make_train_command
 from training.lora.checkpoint import CheckpointManager
 from training.lora.trainer import Trainer
-
-SHORT_PROMPTS_MODULE = "tests.support.short_prompts"
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +32,6 @@ def expected_weights(make_command, tmp_path_factory):
     directory = tmp_path_factory.mktemp("uninterrupted")
     run_module(*make_command(directory))
     return load_file(directory / "adapter.safetensors")
-
-
-def start_process(*arguments):
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "true"}
-    return subprocess.Popen([sys.executable, "-m", *arguments], env=environment, cwd=REPOSITORY_ROOT)
 
 
 def assert_weights_equal(directory, expected):
@@ -64,18 +55,25 @@ def test_interrupted_run_resumes_to_same_weights(make_command, expected_weights,
     assert_weights_equal(tmp_path, expected_weights)
 
 
-def test_killed_run_resumes_to_same_weights(make_command, expected_weights, tmp_path):
-    with start_process(SHORT_PROMPTS_MODULE, *make_command(tmp_path)) as process:
-        while CheckpointManager(tmp_path).get_saved_step() < 1:
-            assert process.poll() is None
-            time.sleep(0.02)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
+def test_killed_run_resumes_to_same_weights(make_command, expected_weights, start_fork, tmp_path):
+    process = start_fork(run_short_prompt_command, make_command(tmp_path), {})
+    while CheckpointManager(tmp_path).get_saved_step() < 1:
+        assert process.is_alive()
+        time.sleep(0.02)
+    process.kill()
+    assert wait_for_exit_code(process) == -signal.SIGKILL
     run_module(*make_command(tmp_path))
     assert_weights_equal(tmp_path, expected_weights)
 
 
-def test_two_processes_equal_double_accumulation(make_command, expected_weights, tmp_path):
-    launcher = ["torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
-    assert start_process(*launcher, "-m", SHORT_PROMPTS_MODULE, *make_command(tmp_path, accumulation=1)).wait() == 0
+def test_two_processes_equal_double_accumulation(make_command, expected_weights, start_fork, tmp_path):
+    """The environment is the one that `accelerate launch` and torchrun set."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(listener.getsockname()[1])}
+    environment |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    command = make_command(tmp_path, accumulation=1)
+    processes = [
+        start_fork(run_short_prompt_command, command, environment | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"
+    ]
+    assert list(map(wait_for_exit_code, processes)) == [0, 0]
     assert_weights_equal(tmp_path, expected_weights)

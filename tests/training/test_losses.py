@@ -1,10 +1,8 @@
-from dataclasses import replace
 from random import Random
 
 import pytest
 import torch
 
-from tests.support.trainers import TINY_CONFIG, make_trainer
 from training.lora.losses import compute_uniformity_loss
 
 
@@ -28,28 +26,27 @@ def test_uniformity_loss_matches_equation_4():
 @pytest.mark.parametrize(
     "overrides", [{"distance": "dinov2"}, {"precision": "fp8", "mixed_precision": True, "shared_steps": 2, "pull": 1.0}]
 )
-def test_loss_is_zero_only_at_full_strength(dataset_directory, tmp_path, overrides):
-    trainer = make_trainer(replace(TINY_CONFIG, **overrides), dataset_directory, tmp_path)
+def test_loss_is_zero_only_at_full_strength(make_tiny_trainer, overrides):
+    trainer = make_tiny_trainer(**overrides)
     assert compute_loss_with_random_weights(trainer, 1.0) < 1e-12
     assert compute_loss_with_random_weights(trainer, 0.4) > 1e-7
 
 
-def test_checkpointing_preserves_gradient(dataset_directory, tmp_path):
-    expected = compute_gradient(make_trainer(replace(TINY_CONFIG, checkpointing=False), dataset_directory, tmp_path))
-    actual = compute_gradient(make_trainer(replace(TINY_CONFIG, checkpointing=True), dataset_directory, tmp_path))
+def test_checkpointing_preserves_gradient(make_tiny_trainer):
+    expected = compute_gradient(make_tiny_trainer(checkpointing=False))
+    actual = compute_gradient(make_tiny_trainer(checkpointing=True))
     assert (actual - expected).norm() < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize("overrides", [{}, {"warm_steps": 99}, {"objective": "endpoint"}, {"objective": "slideredit"}])
-def test_training_lowers_loss(dataset_directory, tmp_path, overrides):
-    config = replace(TINY_CONFIG, learning_rate=2e-3, checkpointing=False, shared_steps=2, **overrides)
-    trainer = make_trainer(config, dataset_directory, tmp_path)
+def test_training_lowers_loss(make_tiny_trainer, overrides):
+    trainer = make_tiny_trainer(learning_rate=2e-3, checkpointing=False, shared_steps=3, **overrides)
 
     @torch.no_grad()
     def compute_total_loss():
         return sum(trainer.objective(trainer.dataset[pair], 0, Random(0)) for pair in trainer.sampler.train_pairs)
 
     initial_loss = compute_total_loss()
-    for _ in range(8):
+    for _ in trainer.sampler.train_pairs:
         trainer.train_step()
     assert compute_total_loss() < initial_loss

@@ -1,12 +1,9 @@
 """What a training step keeps for its backward pass."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from diffusers import AutoencoderKLQwenImage
 
-from tests.support.trainers import TINY_CONFIG, make_trainer
 from training.lora.model import enable_decoder_checkpointing
 
 
@@ -23,11 +20,9 @@ def measure_saved_bytes(compute_loss):
     return loss, sum(storage.nbytes() for storage in storages.values())
 
 
-def test_fp8_without_checkpointing_saves_no_dequantised_weights(dataset_directory, tmp_path):
+def test_fp8_without_checkpointing_saves_no_dequantised_weights(make_tiny_trainer):
     def measure_step(precision):
-        trainer = make_trainer(
-            replace(TINY_CONFIG, precision=precision, checkpointing=False), dataset_directory, tmp_path
-        )
+        trainer = make_tiny_trainer(precision=precision, checkpointing=False, shared_steps=3)
         example = trainer.dataset[trainer.sampler.train_pairs[0]]
         return measure_saved_bytes(lambda: trainer.objective.compute_uniformity_loss(example, 0.5))[1]
 

@@ -2,15 +2,13 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 import torch
 
 from tests.support.commands import run_failing_command, run_module
 from tests.support.paths import REPOSITORY_ROOT
-from tests.support.trainers import TINY_CONFIG, make_trainer
-from training.lora.arguments import CONFIG_DIRECTORY, get_output_directory
+from training.lora.arguments import CONFIG_DIRECTORY, get_output_directory, parse_arguments
 from unislider_core import read_adapter
 from unislider_core.storage.safetensors_io import read_tensors, write_tensors
 
@@ -27,9 +25,10 @@ def run_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(run_directory):
+def command(run_directory, cache_directory):
     """The command that continues the run for one step."""
-    return ["training.train", "--data", run_directory.with_name("data"), "--out", run_directory, "--hours", 1e-6]
+    flags = ["--data", run_directory.with_name("data"), "--out", run_directory, "--cache", cache_directory]
+    return ["training.train", *flags, "--hours", 1e-6]
 
 
 def read_record(run_directory):
@@ -37,12 +36,16 @@ def read_record(run_directory):
 
 
 @pytest.mark.parametrize("flags", [[], ["--model", "miniature", "--config", "miniature", "--rank", 1]])
-def test_stored_run_resumes_with_its_own_settings(command, run_directory, flags):
-    record = read_record(run_directory)
-    run_module(*command, *flags)
+def test_stored_settings_override_changed_preset(command, run_directory, flags):
+    expected = {name: value for name, value in read_record(run_directory).items() if name not in ("data", "batch")}
+    assert parse_arguments(list(map(str, [*command[1:], *flags]))).settings.serialize().items() >= expected.items()
+
+
+def test_stored_run_resumes_with_more_steps_under_decay(command, run_directory):
+    expected = read_record(run_directory) | {"decay": "True", "steps": "3000", "format_version": 1}
+    run_module(*command, "--steps", 3000)
     assert read_adapter(run_directory / "adapter.safetensors").metadata.trained_steps == 2
-    assert read_record(run_directory).items() >= record.items()
-    assert read_record(run_directory)["format_version"] == 1
+    assert read_record(run_directory).items() >= expected.items()
 
 
 @pytest.mark.parametrize("flags", [["--rank", 4], ["--config", "rank-4"]])
@@ -50,9 +53,9 @@ def test_stored_run_rejects_conflicting_setting(command, flags):
     assert "rank 1, got 4" in run_failing_command(*command, *flags)
 
 
-def test_version_1_checkpoint_restores_training_state(dataset_directory, tmp_path):
+def test_version_1_checkpoint_restores_training_state(make_tiny_trainer, tmp_path):
     shutil.copytree(FORMATS_DIRECTORY / "run-v1", tmp_path, dirs_exist_ok=True)
-    trainer = make_trainer(replace(TINY_CONFIG, rank=1, targets=("to_v",)), dataset_directory, tmp_path)
+    trainer = make_tiny_trainer(rank=1, targets=("to_v",), checkpointing=False, shared_steps=3)
     trainer.prepare()
     (expected,) = read_adapter(tmp_path / "adapter.safetensors").layers.values()
     (actual,) = trainer.lora_model.get_lora_weights().values()
@@ -65,12 +68,6 @@ def finished_command(command, run_directory):
     """The command of the stored run with one step in total, after its checkpoint was deleted."""
     (run_directory / "checkpoint.safetensors").unlink()
     return [*command, "--steps", 1]
-
-
-def test_steps_can_be_raised_under_decay(command, run_directory):
-    run_module(*command, "--steps", 3000)
-    assert read_record(run_directory).items() >= {"decay": "True", "steps": "3000"}.items()
-    assert read_adapter(run_directory / "adapter.safetensors").metadata.trained_steps == 2
 
 
 def test_finished_run_keeps_its_record(finished_command, run_directory, capsys):

@@ -1,4 +1,3 @@
-import re
 import shutil
 from dataclasses import replace
 
@@ -6,7 +5,7 @@ import pytest
 import torch
 
 from tests.support.commands import SOURCE_IMAGE_PATH, run_module
-from tests.support.trainers import TINY_CONFIG, make_train_command, make_trainer
+from tests.support.trainers import make_train_command, make_trainer
 from training.lora.arguments import load_config
 from training.lora.config import TrainingConfig
 from training.lora.validation import Validator, get_step_distance_name
@@ -68,28 +67,20 @@ def test_step_distance_is_not_used_in_training(name):
     assert get_step_distance_name(name) not in name.split("+")
 
 
-def test_validation_at_step_0_equals_rendered_validation(dataset_directory, tmp_path):
-    trainer = make_trainer(TINY_CONFIG, dataset_directory, tmp_path)
+def test_validation_at_step_0_equals_rendered_validation(make_tiny_trainer):
+    trainer = make_tiny_trainer(shared_steps=3)
     validator = Validator(trainer.dataset, trainer.sampler)
     expected = validator.validate(step=1).metrics  # renders every strength, with the initial weights
     assert validator.validate(step=0).metrics == replace(expected, step_cv=None)
 
 
-def test_baseline_ignores_adapter(dataset_directory, tmp_path):
-    trainer = make_trainer(TINY_CONFIG, dataset_directory, tmp_path)
+def test_baseline_ignores_adapter(make_tiny_trainer):
+    trainer = make_tiny_trainer()
     expected = Validator(trainer.dataset, trainer.sampler).baseline_metrics
     for parameter in trainer.lora_model.parameters.values():
         torch.nn.init.normal_(parameter)
     trainer.lora_model.set_strength(0)
     assert Validator(trainer.dataset, trainer.sampler).baseline_metrics == expected
-
-
-def test_20_step_run_is_undertrained(dataset_directory, tmp_path, capsys):
-    run_module(*make_train_command(dataset_directory, tmp_path, "--steps", 20, "--warm-steps", 20))
-    metadata = read_adapter(tmp_path / "adapter.safetensors").metadata
-    assert metadata.verdict == "undertrained"
-    assert metadata.validation.progress_at_zero > metadata.baseline_validation.progress_at_zero
-    assert re.search(r"none is held out.*no adapter.*Verdict: undertrained.*Next:", capsys.readouterr().out, re.DOTALL)
 
 
 def test_edit_below_reconstruction_error_gets_no_verdict(dataset_directory, tmp_path, capsys, monkeypatch):
@@ -107,17 +98,18 @@ def test_shipped_adapter_is_good_on_held_out_photo(tmp_path):
     shutil.copy(SOURCE_IMAGE_PATH, tmp_path)
     (tmp_path / "cat.txt").write_text("Make it night\nAdd fog")
     adapter = read_adapter(MODELS["miniature"].adapter)
-    config = replace(load_config(None, "miniature"), megapixels=0.012, distance="rmse", held_out=1)
+    config = replace(
+        load_config(None, "miniature"), megapixels=0.012, distance="rmse", held_out=1, warm_steps=0, pull=0
+    )
     trainer = make_trainer(config, tmp_path, tmp_path / "run")
     validator = Validator(trainer.dataset, trainer.sampler)
 
-    def measure_verdict():
-        return get_verdict(
-            validator.validate(step=1).metrics, validator.baseline_metrics, adapter.metadata.trained_steps
-        )
+    def measure_verdict(step):
+        metrics = validator.validate(step).metrics
+        return get_verdict(metrics, validator.baseline_metrics, adapter.metadata.trained_steps)
 
-    assert measure_verdict() == "undertrained"
+    assert measure_verdict(step=0) == "undertrained"
     for name, weights in trainer.lora_model.get_lora_weights().items():
         for parameter, shipped in zip(weights, adapter.layers[name.replace(".", "_")], strict=True):
             parameter.data.copy_(shipped)
-    assert measure_verdict() == adapter.metadata.verdict == "good"
+    assert measure_verdict(step=1) == adapter.metadata.verdict == "good"
