@@ -60,17 +60,17 @@ def run_benchmark() -> Iterator[str]:
     AcceleratorState._reset_state(reset_partial_state=True)  # the training benchmark may have set another precision
     for precision in ("bf16", "fp8"):
         config = TrainingConfig(precision=precision)
-        lora_model = TrainableLoraModel(_build_meta_backbone(config), config, create_accelerator(config))
+        lora_model = TrainableLoraModel(build_meta_backbone(config), config, create_accelerator(config))
         weight_bytes = sum(
             map(get_module_size_bytes, (lora_model.backbone.transformer, lora_model.backbone.vae, distance))
         )
         with FakeTensorMode(allow_non_fake_inputs=True):  # unlike the meta device, it has autocast and fused attention
-            step_bytes = _trace_step_bytes(Objective(lora_model, distance, config))
+            step_bytes = trace_step_bytes(Objective(lora_model, distance, config))
         total_bytes = weight_bytes + step_bytes
         yield f"  {precision}: {total_bytes / 1e9:.1f} GB, of which {weight_bytes / 1e9:.1f} are weights"
 
 
-def _trace_step_bytes(objective: Objective) -> int:
+def trace_step_bytes(objective: Objective) -> int:
     backbone = objective.lora_model.backbone
     distance = objective.distance
     for component in (backbone.transformer, backbone.vae):
@@ -90,7 +90,7 @@ def _trace_step_bytes(objective: Objective) -> int:
     )  # AdamW's moments
 
 
-def _build_meta_backbone(config: TrainingConfig) -> DiffusersBackbone:
+def build_meta_backbone(config: TrainingConfig) -> DiffusersBackbone:
     """Build Klein 4B without the text encoder, which is freed before the first step."""
     transformer, vae = (component.bfloat16() for component in build_meta_models())
     if config.precision == "fp8":

@@ -10,13 +10,7 @@ import sys
 
 from tests.support.paths import REPOSITORY_ROOT
 
-PRELOADED_MODULES = [
-    "diffusers.pipelines.flux2.pipeline_flux2_klein",
-    "peft",
-    "scipy.stats",
-    "torch.utils.tensorboard",
-    "transformers.models.qwen3.modeling_qwen3",
-]
+PRELOADED_MODULES = ["diffusers.pipelines.flux2.pipeline_flux2_klein", "torch.utils.tensorboard"]
 
 
 def start_fork(function, *arguments):

@@ -14,10 +14,12 @@ from unislider_core.config.model_registry import MODELS
 
 @pytest.fixture(scope="module")
 def vlm():
-    """One instance for all tests, at half its usual image side: the vision encoder is most of a question's cost."""
+    """One instance for all tests, with half its usual image side and short answers, which are most of its cost."""
     vlm = Vlm(SMALL_VLM, "cpu")
     vlm.processor.image_processor.max_image_size = {"longest_edge": 256}
     vlm.processor.image_seq_len //= 4
+    generate_answer = vlm.generate_answer
+    vlm.generate_answer = lambda images, question, max_new_tokens: generate_answer(images, question, 10)
     return vlm
 
 

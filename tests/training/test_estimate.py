@@ -1,16 +1,22 @@
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 from PIL import Image
+from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.memory import build_meta_backbone, trace_step_bytes
 from tests.support.commands import run_module
 from tests.support.references import build_meta_transformer
 from training.lora.config import TrainingConfig
-from training.lora.estimate import estimate_peak_gigabytes, estimate_step_flops
-from training.lora.model import add_lora
+from training.lora.estimate import FIXED_GIGABYTES, estimate_peak_gigabytes, estimate_step_flops
+from training.lora.losses import Objective
+from training.lora.model import TrainableLoraModel, add_lora
+from training.lora.run import create_accelerator
 from unislider_core.backbones.fp8 import quantize_to_fp8
 from unislider_core.backbones.klein.ops import predict_velocity
 from unislider_core.config.model_registry import MODELS
+from unislider_core.distances.pixel import RmseDistance
 from unislider_core.model_manager import get_module_size_bytes
 
 KLEIN = MODELS["klein-4b"]
@@ -69,9 +75,16 @@ def test_fp8_lowers_peak_memory_by_measured_weight_size():
     assert bf16 - fp8 == pytest.approx((bf16_bytes - get_module_size_bytes(transformer)) / 1e9, rel=0.03)
 
 
-def test_peak_memory_matches_benchmark():
-    traced_gigabytes = 14.2  # benchmarks/memory.py traces a whole step, which is too slow for a test
-    assert estimate_peak_gigabytes(TrainingConfig(), KLEIN) == pytest.approx(traced_gigabytes, rel=0.05)
+def test_peak_memory_matches_traced_step():
+    """Trace one pass of Klein 4B, its decoder and their backward pass, on tensors with no data, without DreamSim."""
+    config = TrainingConfig(shared_steps=3)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    backbone = build_meta_backbone(config)
+    objective = Objective(TrainableLoraModel(backbone, config, create_accelerator(config)), RmseDistance(), config)
+    weight_bytes = get_module_size_bytes(backbone.transformer) + get_module_size_bytes(backbone.vae)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        traced_gigabytes = (weight_bytes + trace_step_bytes(objective)) / 1e9
+    assert estimate_peak_gigabytes(config, KLEIN) - FIXED_GIGABYTES == pytest.approx(traced_gigabytes, rel=0.05)
 
 
 @pytest.mark.parametrize(("flops_per_second", "is_advised"), [(1e11, True), (1e14, False)])

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.references import resize_image
 from training.evaluation.metrics import (
     MetricModels,
     compute_clip_direction,
@@ -60,10 +59,14 @@ def test_cv_root_lpips_takes_root_of_squared_distance():
     assert scores["cv_root_lpips"] == pytest.approx(0.5)
 
 
-def test_v_lpips_counts_reversal(source_image, cpu_model_manager):
-    source = resize_image(source_image, 64, 64)[None]
-    frames = [source.lerp(source.flip(2), weight) for weight in (0.5, 0.25, 1)]
-    assert MetricModels(lpips=load_distance("lpips", cpu_model_manager))(source, frames)["v_lpips"] == 0.5
+def test_v_lpips_counts_reversal():
+    source, *frames = make_grey_frames(0, 0.5, 0.25, 1)
+    assert MetricModels(lpips=SquaredErrorDistance())(source, frames)["v_lpips"] == 0.5
+
+
+def test_only_named_metric_models_are_loaded(cpu_model_manager):
+    models = MetricModels.load(["lpips", "judge"], cpu_model_manager)
+    assert models == MetricModels(lpips=load_distance("lpips", cpu_model_manager))
 
 
 def test_quality_score_is_mean_over_frames():

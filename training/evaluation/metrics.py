@@ -11,7 +11,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from training.trajectory_metrics import compute_rmse_to_diagonal, compute_step_cv, compute_violation_rate
+from training.trajectory_metrics import (
+    compute_progress,
+    compute_rmse_to_diagonal,
+    compute_step_cv,
+    compute_violation_rate,
+)
 from training.vlm import Vlm
 from unislider_core.distances.base import MIN_EDIT_DISTANCE, Distance
 from unislider_core.distances.clip import ClipDistance
@@ -50,10 +55,9 @@ def compute_trajectory_metrics(
     source_embedding = distance.embed(source)
     embeddings = [distance.embed(frame) for frame in frames]
     distance_fn = distance.calibrate(source_embedding, embeddings[-1])
-    source_distances = [float(distance_fn(source_embedding, embedding)) for embedding in embeddings]
-    if not source_distances[-1] > MIN_EDIT_DISTANCE:
+    if not distance_fn(source_embedding, embeddings[-1]) > MIN_EDIT_DISTANCE:
         raise NoChangeError("The last frame equals the source, so progress is undefined.")
-    progress = [value / source_distances[-1] for value in source_distances]
+    progress = compute_progress(distance, source_embedding, embeddings).tolist()
     cielab = CielabDistance()
     scores = {
         "rmse_at_0": float(F.mse_loss(frames[0], source).sqrt()),

@@ -46,5 +46,5 @@ def run_evaluation(data: Path, out: Path, model: ModelSettings, config: Evaluati
         state.wait_for_everyone()
         state.destroy_process_group()
         if state.is_main_process:
-            description = f"{model_info.name}, {len(pairs)} cases, raw frames, {distance} distance. {model_info.warning}"
-            report_results(out, cases, description.strip())
+            description = f"{model_info.name}, {len(pairs)} cases, raw frames, {distance} distance."
+            report_results(out, cases, f"{description} {model_info.warning}".strip())

@@ -32,10 +32,10 @@ def make_thumbnail(image: Tensor, max_pixels: int) -> Image.Image:
     return to_image(resize(image[None], limit_size_to_area(get_image_size(image), max_pixels))[0])
 
 
-def make_image_strip(frames: Sequence[Image.Image], labels: Iterable[str], note: str | None = None) -> Image.Image:
-    """Place equally sized `frames` side by side, with one of `labels` below each and `note` on a second line."""
+def make_image_strip(frames: Sequence[Image.Image], labels: Iterable[str], footer: str | None = None) -> Image.Image:
+    """Place equally sized `frames` side by side, with one of `labels` below each and `footer` on a second line."""
     width, height = frames[0].size
-    caption_line_count = 2 if note else 1
+    caption_line_count = 2 if footer else 1
     strip_size = (len(frames) * (width + FRAME_GAP) - FRAME_GAP, height + CAPTION_HEIGHT * caption_line_count)
     strip = Image.new("RGB", strip_size, "white")
     draw = ImageDraw.Draw(strip)
@@ -44,8 +44,9 @@ def make_image_strip(frames: Sequence[Image.Image], labels: Iterable[str], note:
         strip.paste(frame, (left, 0), frame if frame.mode == "RGBA" else None)
         label_position = (left + width / 2, height + CAPTION_HEIGHT / 2)
         draw.text(label_position, label, "black", anchor="mm", font_size=CAPTION_FONT_SIZE)
-    if note:
-        draw.text((FRAME_GAP, height + 1.5 * CAPTION_HEIGHT), note, "dimgray", anchor="lm", font_size=CAPTION_FONT_SIZE)
+    if footer:
+        footer_position = (FRAME_GAP, height + 1.5 * CAPTION_HEIGHT)
+        draw.text(footer_position, footer, "dimgray", anchor="lm", font_size=CAPTION_FONT_SIZE)
     return strip
 
 
