@@ -5,8 +5,6 @@ import errno
 import json
 import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +14,7 @@ from PIL import Image
 from pillow_heif import from_pillow
 
 from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, read_files, run_failing_command, run_module
+from tests.support.forks import wait_for_exit_code
 from tests.support.image_files import write_tiff
 from tests.support.paths import REPOSITORY_ROOT
 from tests.support.references import resize_image
@@ -38,18 +37,13 @@ SETTINGS = Settings(megapixels=0.012, distance="rmse")
 IMAGE_NAMES = ["a.png", "b.png", "c.png"]
 # Exits without any clean-up when the second image is written but not yet renamed.
 KILLED_RUN = """
-import os, sys
-from tests.support.short_prompts import enable_short_prompts
-import torch
-from tests.support.references import resize_image
+import os
 from tests.support.synthetic_edits import make_scripted_editor
-from unislider_core import edit, Settings
-from unislider_core import Settings, edit_directory, load_editor
-enable_short_prompts()
+from unislider_core import edit_directory, load_editor
 rename = os.replace
 os.replace = lambda source, target: os._exit(9) if str(target).endswith("b.png") else rename(source, target)
-settings = Settings(megapixels=0.012, distance="rmse")
-edit_directory(load_editor("miniature"), sys.argv[1], sys.argv[2], "Make it night", 1, settings)
+editor = make_scripted_editor(load_editor("miniature"), lambda image, strength: (1 - strength / 2) * image)
+edit_directory(editor, input_directory, output_directory, "Make it night", 1, settings)
 """
 
 
@@ -70,6 +64,12 @@ def write_mask(path, area):
 
 def run_batch(editor, input_directory, output_directory, value=1, settings=SETTINGS, **options):
     return edit_directory(editor, input_directory, output_directory, "Make it night", value, settings, **options)
+
+
+@pytest.fixture(scope="module")
+def editor(editor):
+    """It darkens the image without the transformer. The tests of the command use the miniature itself."""
+    return make_scripted_editor(editor, lambda image, strength: (1 - strength / 2) * image)
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +133,7 @@ def test_unexpected_exception_fails_one_image(editor, input_directory, tmp_path)
         hook.remove()
         raise ZeroDivisionError("in the model")
 
-    hook = editor.backbone.transformer.register_forward_pre_hook(fail_first_pass)
+    hook = editor.backbone.vae.encoder.register_forward_pre_hook(fail_first_pass)
     result = run_batch(editor, input_directory, tmp_path)
     assert result.failures == {"a.png": "ZeroDivisionError: in the model"}
     assert list(result.files) == ["b.png", "c.png"]
@@ -222,9 +222,9 @@ def test_released_batch_refuses_another_precision(released_batch):
     assert "precision fp32, got fp16" in run_failing_command(*released_batch, "--precision", "fp16")
 
 
-def test_killed_batch_resumes_to_identical_files(editor, input_directory, finished_directory, tmp_path):
-    command = [sys.executable, "-c", KILLED_RUN, input_directory, tmp_path]
-    assert subprocess.run(command, cwd=REPOSITORY_ROOT, check=False).returncode == 9
+def test_killed_batch_resumes_to_identical_files(editor, input_directory, finished_directory, start_fork, tmp_path):
+    variables = {"input_directory": input_directory, "output_directory": tmp_path, "settings": SETTINGS}
+    assert wait_for_exit_code(start_fork(exec, KILLED_RUN, variables)) == 9
     assert not (tmp_path / "b.png").exists()
     assert run_batch(editor, input_directory, tmp_path).resumed_count >= 1
     assert read_files(tmp_path) == read_files(finished_directory)

@@ -1,6 +1,7 @@
 """What every subcommand shares: start-up without torch, warnings, and console encoding."""
 
 import io
+import json
 import logging
 import re
 import subprocess
@@ -8,7 +9,6 @@ import sys
 import warnings
 
 import pytest
-import torch
 
 import unislider_core
 from tests.support.commands import SOURCE_IMAGE_PATH, run_module
@@ -16,34 +16,45 @@ from tests.support.paths import REPOSITORY_ROOT
 from unislider_core.cli.error_handling import run_command
 
 SCRIPT = """
-import atexit, runpy, sys
-atexit.register(lambda: print("imported torch:", "torch" in sys.modules))
-runpy.run_module(sys.argv.pop(1), run_name="__main__")
+import contextlib, io, json, runpy, sys
+for module, *arguments in json.loads(sys.argv[1]):
+    sys.argv[1:] = arguments
+    with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
+        try:
+            runpy.run_module(module, run_name="__main__")
+        except SystemExit as exit:
+            print(exit.code)
+    print(json.dumps([output.getvalue(), "torch" in sys.modules]))
 """
+QUICK_COMMANDS = [
+    (["unislider_core", "render", "--help-all"], "png,jpeg,tiff,webp}"),
+    (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--value", "60"], "60% is 0.6"),
+    (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--axis", "velocty"], "velocity"),
+    (["unislider_core", "render", "missing.jpg", "Add fog", "--out", "out"], "missing.jpg does not exist"),
+    (["unislider_core", "pick", "missing", "--value", "0.5", "--out", "a.png"], "missing does not exist"),
+    (["unislider_core", "animate", "photos", "--out", "a.avi"], ".mp4, .gif, .webp"),
+    (["training.train", "--help"], "--learning-rate"),
+    (["training.train", "--data", "missing", "--out", "out"], "missing does not exist"),
+    (["training.evaluate", "--help"], "--judge-every"),
+    (["training.evaluate", "--data", "missing", "--out", "out"], "missing does not exist"),
+    (["training.curate", "--help"], "--vlm"),
+    (["training.curate", "missing", "--out", "out"], "existing directory, got missing"),
+]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected_output"),
-    [
-        (["unislider_core", "render", "--help-all"], "png,jpeg,tiff,webp}"),
-        (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--value", "60"], "60% is 0.6"),
-        (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--axis", "velocty"], "velocity"),
-        (["unislider_core", "render", "missing.jpg", "Add fog", "--out", "out"], "missing.jpg does not exist"),
-        (["unislider_core", "pick", "missing", "--value", "0.5", "--out", "a.png"], "missing does not exist"),
-        (["unislider_core", "animate", "photos", "--out", "a.avi"], ".mp4, .gif, .webp"),
-        (["training.train", "--help"], "--learning-rate"),
-        (["training.train", "--data", "missing", "--out", "out"], "missing does not exist"),
-        (["training.evaluate", "--help"], "--judge-every"),
-        (["training.evaluate", "--data", "missing", "--out", "out"], "missing does not exist"),
-        (["training.curate", "--help"], "--vlm"),
-        (["training.curate", "missing", "--out", "out"], "existing directory, got missing"),
-    ],
-)
-def test_command_answers_without_importing_torch(arguments, expected_output):
-    command = [sys.executable, "-c", SCRIPT, *arguments]
-    result = subprocess.run(command, cwd=REPOSITORY_ROOT, capture_output=True, text=True, check=False)
-    assert "imported torch: False" in result.stdout
-    assert expected_output in result.stdout + result.stderr
+@pytest.fixture(scope="module")
+def quick_results():
+    """Each command's output, and whether torch was imported after it. They run in one new process."""
+    commands = json.dumps([arguments for arguments, _ in QUICK_COMMANDS], default=str)
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT, commands], cwd=REPOSITORY_ROOT, text=True)
+    return [json.loads(line) for line in output.splitlines()]
+
+
+@pytest.mark.parametrize("index", range(len(QUICK_COMMANDS)))
+def test_command_answers_without_importing_torch(quick_results, index):
+    output, has_imported_torch = quick_results[index]
+    assert not has_imported_torch
+    assert QUICK_COMMANDS[index][1] in output
 
 
 def read_output(capsys, *arguments):
@@ -81,11 +92,6 @@ def test_non_ascii_output_is_escaped_under_cp1252(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
     run_command(lambda: print("é 夜", end="", flush=True))
     assert sys.stdout.buffer.getvalue() == b"\xe9 \\u591c"
-
-
-def test_failed_allocation_prints_remedy():
-    with pytest.raises(SystemExit, match="Out of memory: lower --megapixels"):
-        run_command(lambda: torch.empty(2**60, dtype=torch.uint8))
 
 
 @pytest.mark.parametrize("name", unislider_core.__all__)

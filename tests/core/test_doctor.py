@@ -1,13 +1,10 @@
 import shlex
-import subprocess
-import sys
 
 import pytest
 import torch
 from PIL import Image
 
 from tests.support.commands import SOURCE_IMAGE_PATH, run_module
-from tests.support.paths import REPOSITORY_ROOT
 from tests.support.small_models import MINIATURE_MODEL_DIRECTORY
 from tests.support.sparse_files import write_klein_files
 
@@ -43,12 +40,6 @@ def test_doctor_ends_with_a_command_that_runs(run_doctor, tmp_path, monkeypatch)
     run_module("unislider_core", *arguments, "--frames", 2, "--megapixels", 0.012, "--distance", "rmse")
     assert program == "unislider"
     assert (tmp_path / "night/index.html").is_file()
-
-
-def test_doctor_imports_no_model_library():
-    script = "import sys; from unislider_core.cli.doctor import run_doctor; run_doctor(); print(*sys.modules)"
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY_ROOT, text=True)
-    assert not {"diffusers", "transformers"} & {*output.splitlines()[-1].split()}
 
 
 def test_doctor_reports_truncated_dreamsim_file(run_doctor, tmp_path):

@@ -6,6 +6,7 @@ from PIL import ExifTags, Image
 
 from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, run_failing_command, run_module
 from tests.support.image_files import PROPHOTO_PROFILE, convert_to_srgb
+from unislider_core.axes.morph import MorphAxis
 
 RENDER = ["render", "photo.png", "Add fog", *FAST_RENDER_FLAGS]
 # Each command's arguments, and the file in which it writes value 0.
@@ -23,6 +24,7 @@ COMMANDS = {
 def working_directory(tmp_path_factory):
     """A ProPhoto file with a location, its edit, and a slider that kept the location."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MorphAxis, "distance", "rmse")  # the morph command has no --distance
         patch.chdir(tmp_path_factory.mktemp("outputs"))
         exif = Image.Exif()
         exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSLatitude: (51.0, 30.0, 0.0)}
@@ -48,7 +50,7 @@ def test_flags_give_small_srgb_file_with_location(tmp_path, name):
     assert image.getexif().get_ifd(ExifTags.IFD.GPSInfo)
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "morph"])  # it takes 11 DINOv2 passes
+@pytest.mark.parametrize("name", COMMANDS)
 def test_location_is_dropped_by_default(tmp_path, name):
     assert not run_command(name, tmp_path / "out").getexif().get_ifd(ExifTags.IFD.GPSInfo)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from tests.support.commands import SOURCE_IMAGE_PATH, read_python_samples
+from tests.support.commands import SOURCE_IMAGE_PATH, read_python_samples, use_fast_defaults
 from tests.support.image_files import PROPHOTO_PROFILE, convert_to_srgb
 from unislider_core import UniSliderError, animate, edit, make_slider, save_animation, to_image
 
@@ -19,6 +19,7 @@ def edit_to_zero(editor, image):
 
 def test_python_sample_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    use_fast_defaults(monkeypatch)
     PHOTO.save("photo.jpg")
     exec(read_python_samples("docs/programs.md")[0], {})
     assert capsys.readouterr().out == "0 of 1\n1 of 1\n"

@@ -7,7 +7,7 @@ import av
 import pytest
 from PIL import Image
 
-from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, run_module
+from tests.support.commands import FAST_RENDER_FLAGS, SOURCE_IMAGE_PATH, run_module, use_fast_defaults
 from tests.support.image_files import make_master_samples, read_16_bit_samples, write_master
 from tests.support.paths import REPOSITORY_ROOT
 from unislider_core import edit, read_image, read_mask, write_image
@@ -40,7 +40,8 @@ def working_directory(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_python_sample_runs(working_directory):
+def test_python_sample_runs(working_directory, monkeypatch):
+    use_fast_defaults(monkeypatch)
     variables = {}
     exec((REPOSITORY_ROOT / "tests/data/formats/api-sample-v1.txt").read_text(), variables)
     assert (working_directory / "out/night/frames/004.png").is_file()
@@ -75,7 +76,8 @@ def test_slider_samples_run(working_directory):
     ],
 )
 def test_render_sample_runs(working_directory, command, expected_file):
-    run_sample(command.format(shlex.quote(str(MINIATURE_DIRECTORY / "adapter.safetensors"))), *FAST_RENDER_FLAGS)
+    adapter = shlex.quote(str(MINIATURE_DIRECTORY / "adapter.safetensors"))
+    run_sample(command.format(adapter), *FAST_RENDER_FLAGS, "--budget", 2)
     assert Image.open(expected_file).size == (90, 60)
 
 

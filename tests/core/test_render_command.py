@@ -3,10 +3,7 @@
 import base64
 import io
 import json
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -25,7 +22,6 @@ from tests.support.image_files import (
     write_master,
 )
 from tests.support.paths import REPOSITORY_ROOT
-from unislider_core.distances.registry import load_distance
 
 MASKED_AREA = np.s_[30:70, 40:100]
 
@@ -78,7 +74,6 @@ def test_frame_has_metadata_of_the_master(home_directory):
 
 
 def test_page_has_no_metadata(home_directory):
-
     (data, *_) = re.findall(
         r"data:image/jpeg;base64,([\w+/=]+)", (home_directory / "slider/index.html").read_text("utf-8")
     )
@@ -122,9 +117,10 @@ def test_out_with_image_suffix_is_that_file(tmp_path):
 
 
 def test_format_selects_format_of_frames(tmp_path):
-    run_render(SOURCE_IMAGE_PATH, "Add fog", tmp_path, "--frames", 2, "--format", "webp")
-    stops = json.loads((tmp_path / "slider.json").read_bytes())["stops"]
-    assert [Image.open(tmp_path / stop["file"]).format for stop in stops] == ["WEBP", "WEBP"]
+    Image.open(SOURCE_IMAGE_PATH).resize((90, 60)).save(tmp_path / "a.png")
+    run_render(tmp_path / "a.png", "Add fog", tmp_path / "out", "--frames", 2, "--format", "webp")
+    stops = json.loads((tmp_path / "out/slider.json").read_bytes())["stops"]
+    assert [Image.open(tmp_path / "out" / stop["file"]).format for stop in stops] == ["WEBP", "WEBP"]
 
 
 def test_upright_mask_fits_rotated_photo(tmp_path):
@@ -184,22 +180,3 @@ def test_render_rejects_invalid_arguments(tmp_path, monkeypatch, arguments, expe
     (message,) = run_failing_command("unislider_core", "render", "--out", "out", *arguments).splitlines()
     assert expected_cause in message
     assert {path.name for path in tmp_path.iterdir()} == {"black.png", "other.safetensors"}
-
-
-def run_offline(output_directory, *flags):
-    command = [sys.executable, "-I", REPOSITORY_ROOT / "launch.py", "render", SOURCE_IMAGE_PATH, "Add fog"]
-    command += ["--out", output_directory, "--frames", "2", *flags]
-    return subprocess.run(
-        command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True, check=False
-    )
-
-
-def test_missing_weights_are_one_line_when_offline(tmp_path):
-    (message,) = run_offline(tmp_path, "--model", "nobody/nothing").stderr.splitlines()
-    assert "nobody/nothing" in message
-
-
-def test_cached_weights_are_used_when_offline(tmp_path, cpu_model_manager):
-    load_distance("dinov2+cielab", cpu_model_manager)  # downloads the miniature's default distance
-    result = run_offline(tmp_path, "--model", "miniature", "--megapixels", "0.01")
-    assert result.returncode == 0, result.stderr

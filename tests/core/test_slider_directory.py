@@ -4,8 +4,6 @@ import errno
 import json
 import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import av
@@ -15,6 +13,7 @@ import torch
 from PIL import Image
 
 from tests.support.commands import read_files, run_failing_command, run_module
+from tests.support.forks import wait_for_exit_code
 from tests.support.image_files import make_master_samples, write_master
 from tests.support.paths import REPOSITORY_ROOT
 from unislider_core import (
@@ -35,13 +34,14 @@ SAMPLES = REPOSITORY_ROOT / "tests/data/formats"
 SETTINGS = Settings(frames=3, megapixels=0.012, distance="rmse")
 CASES = ["8-bit tensor", "masked float tensor", "master with two regions"]
 PICK_IN_NEW_PROCESS = """
-import sys, torch
+import torch
 from unislider_core import load_editor, load_slider, pick
 from tests.support.short_prompts import enable_short_prompts
 enable_short_prompts()
+torch.set_num_threads(thread_count)
 editor = load_editor("miniature")
-for directory in sys.argv[1:]:
-    torch.save(pick(load_slider(directory, editor), 0.3, exact=True).picture(), directory + ".pt")
+for directory in directories:
+    torch.save(pick(load_slider(directory, editor), 0.3, exact=True).picture(), f"{directory}.pt")
 """
 
 
@@ -80,11 +80,10 @@ def change_record(directory, change):
     (directory / "slider.json").write_text(json.dumps(record))
 
 
-def test_exact_pick_is_identical_in_new_process(saved_sliders):
+def test_exact_pick_is_identical_in_new_process(saved_sliders, start_fork):
     directories = [directory for _, directory in saved_sliders.values()]
-    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    command = [sys.executable, "-c", PICK_IN_NEW_PROCESS, *directories]
-    subprocess.run(command, cwd=REPOSITORY_ROOT, env=environment, check=True)
+    variables = {"directories": directories, "thread_count": torch.get_num_threads()}
+    assert wait_for_exit_code(start_fork(exec, PICK_IN_NEW_PROCESS, variables)) == 0
     for case, (slider, directory) in saved_sliders.items():
         assert torch.equal(torch.load(f"{directory}.pt"), pick(slider, 0.3, exact=True).picture()), case
 
@@ -289,6 +288,10 @@ def test_lora_slider_reopens_with_recorded_scale(tmp_path):
     run_module("unislider_core", "pick", tmp_path / "slider", "--value", 0.5, "--out", tmp_path / "a.png", *flags)
     source, middle, edited = map(read_photo, [photo, tmp_path / "a.png", tmp_path / "slider/frames/001.png"])
     assert source.dist(middle) / middle.dist(edited) == pytest.approx(1, abs=0.15)
+    cross_fade = torch.lerp(source, edited, 0.5)  # it would meet the assertion above
+    morph = pick(load_slider(tmp_path / "slider"), 0.5).picture()
+    assert min(middle.dist(cross_fade), middle.dist(morph)) > 0.05 * source.dist(edited)
+    assert json.loads((tmp_path / "slider/slider.json").read_bytes())["lora_scale"] == -1.5
 
 
 def test_animate_command_writes_mp4_of_photo_with_odd_sides(slider_directory, tmp_path):

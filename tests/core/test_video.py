@@ -32,7 +32,7 @@ def test_mp4_is_h264_in_420_at_requested_rate(tmp_path):
     with av.open(tmp_path / "a.mp4") as container:
         stream = container.streams.video[0]
         assert stream.codec_context.name == "h264"
-        assert stream.pix_fmt == "yuv420p"
+        assert stream.codec_context.pix_fmt == "yuv420p"
         assert stream.average_rate == 30
 
 
