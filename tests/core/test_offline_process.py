@@ -13,7 +13,8 @@ from tests.support.paths import REPOSITORY_ROOT
 from unislider_core.distances.registry import load_distance
 
 SCRIPT = """
-import json, pathlib, runpy, sys
+import gc, json, os, pathlib, runpy, sys
+gc.disable()  # collections during the imports, and at exit, take seconds
 launch_path = sys.argv[1]
 for name, arguments in json.loads(sys.argv[2]).items():
     print(f"<{name}>", file=sys.stderr)
@@ -23,6 +24,7 @@ for name, arguments in json.loads(sys.argv[2]).items():
     except SystemExit as exit:
         print(exit.code, file=sys.stderr)
     pathlib.Path(f"{name}.json").write_text(json.dumps(list(sys.modules)))
+os._exit(0)
 """
 RENDER = ["render", "photo.png", "Add fog", "--frames", "2"]
 COMMANDS = {

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from functools import cache
 
 import av
 import numpy as np
@@ -74,6 +75,11 @@ def slider_directory(saved_sliders, tmp_path):
     return shutil.copytree(saved_sliders[CASES[0]][1], tmp_path / "slider")
 
 
+@cache
+def pick_exact_frame(slider):
+    return pick(slider, 0.3, exact=True)
+
+
 def change_record(directory, change):
     record = json.loads((directory / "slider.json").read_bytes())
     change(record)
@@ -85,7 +91,7 @@ def test_exact_pick_is_identical_in_new_process(saved_sliders, start_fork):
     variables = {"directories": directories, "thread_count": torch.get_num_threads()}
     assert wait_for_exit_code(start_fork(exec, PICK_IN_NEW_PROCESS, variables)) == 0
     for case, (slider, directory) in saved_sliders.items():
-        assert torch.equal(torch.load(f"{directory}.pt"), pick(slider, 0.3, exact=True).picture()), case
+        assert torch.equal(torch.load(f"{directory}.pt"), pick_exact_frame(slider).picture()), case
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -182,7 +188,7 @@ def test_custom_distance_is_used_when_permitted(editor, saved_sliders, slider_di
     distance = "unislider_core.distances.pixel:RmseDistance"
     change_record(slider_directory, lambda record: record["settings"].update(distance=distance))
     actual = pick(load_slider(slider_directory, editor, distance=distance), 0.3, exact=True)
-    assert torch.equal(actual.picture(), pick(saved_sliders[CASES[0]][0], 0.3, exact=True).picture())
+    assert torch.equal(actual.picture(), pick_exact_frame(saved_sliders[CASES[0]][0]).picture())
 
 
 @pytest.mark.parametrize(
@@ -269,7 +275,7 @@ def test_version_1_is_saved_again_without_its_paths(tmp_path):
 def test_pick_command_writes_frame(saved_sliders, tmp_path, value, flags, exact):
     slider, directory = saved_sliders[CASES[2]]
     run_module("unislider_core", "pick", directory, "--value", value, "--out", tmp_path / "actual.tif", *flags)
-    write_image(tmp_path / "expected.tif", pick(slider, value, exact=exact).image())
+    write_image(tmp_path / "expected.tif", (pick_exact_frame(slider) if exact else pick(slider, value)).image())
     assert (tmp_path / "actual.tif").read_bytes() == (tmp_path / "expected.tif").read_bytes()
 
 
