@@ -14,8 +14,9 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..unislider_core.batch.photo_editor import PhotoEditor
+from ..unislider_core.batch.record import BatchOutput, make_batch_record
 from ..unislider_core.batch.review_page import READER_THREAD_COUNT, read_preview
-from ..unislider_core.batch.run import BatchOutput, make_batch_record, open_batch
+from ..unislider_core.batch.run import open_batch
 from ..unislider_core.config.delivery import DeliverySettings
 from ..unislider_core.errors import UniSliderError
 from ..unislider_core.images.formats import ImageFormat

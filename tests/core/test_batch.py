@@ -147,6 +147,12 @@ def test_exception_from_callback_stops_the_batch(editor, input_directory, tmp_pa
     assert not list(tmp_path.glob("*.png"))
 
 
+def test_distance_that_cannot_be_loaded_stops_the_batch(editor, input_directory, tmp_path):
+    with pytest.raises(UniSliderError, match="missing_module"):
+        run_batch(editor, input_directory, tmp_path, settings=replace(SETTINGS, distance="missing_module:Distance"))
+    assert json.loads((tmp_path / "values.json").read_bytes())["failures"] == {}
+
+
 def test_empty_result_is_rendered_again(editor, input_directory, finished_directory, tmp_path):
     shutil.copytree(finished_directory, tmp_path, dirs_exist_ok=True)
     (tmp_path / "b.png").write_bytes(b"")

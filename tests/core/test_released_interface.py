@@ -55,7 +55,9 @@ def run_sample(command, *flags):
 
 
 def test_slider_samples_run(working_directory):
-    run_sample('render photos/cat.jpg "Add fog" --model miniature --out out/fog', *FAST_RENDER_FLAGS, "--axis", "velocity")
+    run_sample(
+        'render photos/cat.jpg "Add fog" --model miniature --out out/fog', *FAST_RENDER_FLAGS, "--axis", "velocity"
+    )
     run_sample("pick out/fog --value 0.65 --model miniature --out out/fog-65.jpg", "--distance", "rmse")
     run_sample("animate out/fog --frames 24 --ping-pong --model miniature --out out/fog.mp4", "--frames", 4)
     run_sample("animate out/fog --out out/snow.mp4")

@@ -11,7 +11,8 @@ from ..pipeline.editor import Editor
 from ..pipeline.progress import ProgressCallback
 from ..pipeline.renderer import FrameCallback
 from .photo_editor import PhotoEditor, resolve_auto
-from .run import BatchOutput, BatchResult, open_batch
+from .record import BatchOutput
+from .run import BatchResult, open_batch
 
 
 def edit_directory(

@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -11,10 +12,14 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from ..config.delivery import DeliverySettings
+from ..config.fields import check_value
 from ..config.model_registry import get_model_info
 from ..export.edit_record import EditRecord, resolve_stored_file
+from ..export.provenance import serialize_inputs
+from ..images.formats import ImageFormat, check_format_fits
 from ..storage.resume_record import check_arguments_match, make_mismatch_error
 from .paths import list_non_empty_files
+from .photo_editor import PhotoEditor
 
 RECORD_FILE_NAME = "values.json"
 JOURNAL_FILE_NAME = ".values.jsonl"
@@ -51,6 +56,36 @@ class BatchRecord(EditRecord):
             data["precision"] = get_model_info(data["model"]).precision if precision == "auto" else precision
             data["num_inference_steps"] = flags.get("lightning_steps")
         return data
+
+
+@dataclass(frozen=True)
+class BatchOutput:
+    """What is written for each photo. `edit_directory` describes the fields."""
+
+    value: float
+    image_format: ImageFormat | None
+    delivery: DeliverySettings
+    keep_private_metadata: bool
+
+    def __post_init__(self) -> None:
+        check_value(self.value)
+        check_format_fits(self.image_format, self.delivery)
+
+
+def make_batch_record(
+    photo_editor: PhotoEditor, output: BatchOutput, inputs: Mapping[str, Any] | None = None
+) -> BatchRecord:
+    return BatchRecord(
+        instruction=photo_editor.instruction,
+        identity=photo_editor.identity,
+        inputs=serialize_inputs(inputs),
+        settings=photo_editor.settings,
+        value=output.value,
+        format=output.image_format or "png",
+        delivery=output.delivery,
+        keep_private_metadata=output.keep_private_metadata,
+        references_digest=photo_editor.references_digest,
+    )
 
 
 def read_batch_record(directory: Path) -> BatchRecord | None:

@@ -14,16 +14,14 @@ import torch
 from torch import Tensor
 
 from ..canvas.validation import prepare_mask
-from ..config.delivery import DeliverySettings
-from ..config.fields import check_value
 from ..correspondence.matching import load_patch_matcher
 from ..distances.registry import load_distance
 from ..errors import UniSliderError
 from ..export.edit_record import resolve_stored_file
-from ..export.provenance import remove_directories, serialize_inputs, serialize_stop
+from ..export.provenance import remove_directories, serialize_stop
 from ..images.decoding import read_image
 from ..images.encoding import write_image
-from ..images.formats import SUFFIXES, ImageFormat, check_format_fits, get_default_format
+from ..images.formats import SUFFIXES, check_format_fits, get_default_format
 from ..images.geometry import get_image_size
 from ..images.mask_files import read_mask
 from ..images.source_image import SourceImage
@@ -36,7 +34,7 @@ from ..storage.files import remove_partial_files
 from ..storage.output_lock import lock_output_directory
 from .paths import MaskLookup, OutputNames, list_input_files
 from .photo_editor import STATE_DIRECTORY_NAME, PhotoEditor, PhotoFile
-from .record import RECORD_FILE_NAME, BatchLog, BatchRecord, PhotoEntry
+from .record import RECORD_FILE_NAME, BatchLog, BatchOutput, PhotoEntry, make_batch_record
 from .review_page import REVIEW_PAGE_FILE_NAME, write_review_page
 
 logger = logging.getLogger(__name__)
@@ -73,36 +71,6 @@ class BatchResult:
             names = ", ".join(self.skipped[:5]) + (", ..." if len(self.skipped) > 5 else "")
             summary += f"; skipped {len(self.skipped)} with no image suffix ({names})"
         return summary
-
-
-@dataclass(frozen=True)
-class BatchOutput:
-    """What is written for each photo. `edit_directory` describes the fields."""
-
-    value: float
-    image_format: ImageFormat | None
-    delivery: DeliverySettings
-    keep_private_metadata: bool
-
-    def __post_init__(self) -> None:
-        check_value(self.value)
-        check_format_fits(self.image_format, self.delivery)
-
-
-def make_batch_record(
-    photo_editor: PhotoEditor, output: BatchOutput, inputs: Mapping[str, Any] | None = None
-) -> BatchRecord:
-    return BatchRecord(
-        instruction=photo_editor.instruction,
-        identity=photo_editor.identity,
-        inputs=serialize_inputs(inputs),
-        settings=photo_editor.settings,
-        value=output.value,
-        format=output.image_format or "png",
-        delivery=output.delivery,
-        keep_private_metadata=output.keep_private_metadata,
-        references_digest=photo_editor.references_digest,
-    )
 
 
 @contextmanager
@@ -173,7 +141,8 @@ class Batch:
                     with self._record_failure(path.name):
                         process_photo(reading, writer)
         finally:
-            self.log.save(dict(sorted(self.failures.items())), self.skipped)
+            self.failures = dict(sorted(self.failures.items()))  # threads record them in any order
+            self.log.save(self.failures, self.skipped)
         result = self._make_result(finished_entries)
         if review_page and result.files:
             parent = self.image_paths[0].parent
@@ -248,7 +217,7 @@ class Batch:
         return BatchResult(
             files={name: entry.file for name, entry in entries.items()},
             resumed_count=len(entries.keys() & resumed_entries.keys()),
-            failures=dict(sorted(self.failures.items())),
+            failures=self.failures,
             skipped=self.skipped,
             notes=list(dict.fromkeys(warning for entry in entries.values() for warning in entry.notes)),
         )

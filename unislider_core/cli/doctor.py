@@ -81,16 +81,14 @@ def _describe_models(usable_models: list[str]) -> Iterator[str]:
     yield f"Downloads go to {models_directory} ({free_bytes / GB:.0f} GB free); UNISLIDER_MODELS moves them."
     from ..storage.hub import find_cached_snapshot
 
-    for info in MODELS.values():
-        is_local = Path(info.name_or_path).is_dir()
-        path = (
-            info.name_or_path
-            if is_local
-            else find_cached_snapshot(info.name_or_path, "model_index.json", models_directory)
-        )
-        if path and not is_local:
-            usable_models.append(info.name)
-        yield f"{info.name}: {path or f'not downloaded. Its first use downloads {info.name_or_path}.'}"
+    for name, model_info in MODELS.items():
+        if Path(location := model_info.name_or_path).is_dir():
+            yield f"{name}: {location}"
+        elif snapshot := find_cached_snapshot(location, "model_index.json", models_directory):
+            usable_models.append(name)
+            yield f"{name}: {snapshot}"
+        else:
+            yield f"{name}: not downloaded. Its first use downloads {location}."
     yield from _describe_single_files(models_directory, usable_models)
     yield f"dreamsim: {_describe_dreamsim(models_directory)}"
     dinov2_directory = find_cached_snapshot("facebook/dinov2-small", "model.safetensors", models_directory)

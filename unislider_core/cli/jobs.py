@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from ..batch.paths import MaskLookup, check_is_not_saved_slider
 from ..batch.photo_editor import PhotoFile, resolve_auto
-from ..batch.run import BatchOutput, open_batch
+from ..batch.record import BatchOutput
+from ..batch.run import open_batch
 from ..canvas.validation import prepare_mask
 from ..config.limits import MAX_PIXELS
 from ..config.model_registry import MODELS, get_model_info

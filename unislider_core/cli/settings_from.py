@@ -96,10 +96,10 @@ def _matches_model(command: RenderCommand, identity: EditorIdentity) -> bool:
         return False
     if not command.model.model:
         return not (model.text_encoder or model.vae)
-    info = get_model_info(model.model)
-    if (path := Path(info.name_or_path).expanduser()).exists():
+    model_info = get_model_info(model.model)
+    if (path := Path(model_info.name_or_path).expanduser()).exists():
         return compute_fingerprint(path, model, get_models_directory()) == identity.model_fingerprint
-    return info.name == identity.model
+    return model_info.name == identity.model
 
 
 def _check_inputs_are_repeated(command: RenderCommand, record: EditRecord) -> None:
