@@ -32,6 +32,7 @@ QUICK_COMMANDS = [
     (["unislider_core", "render", SOURCE_IMAGE_PATH, "Add fog", "--out", "out", "--axis", "velocty"], "velocity"),
     (["unislider_core", "render", "missing.jpg", "Add fog", "--out", "out"], "missing.jpg does not exist"),
     (["unislider_core", "pick", "missing", "--value", "0.5", "--out", "a.png"], "missing does not exist"),
+    (["unislider_core", "morph", "photos", SOURCE_IMAGE_PATH, "--out", "out"], "photos is a directory"),
     (["unislider_core", "animate", "photos", "--out", "a.avi"], ".mp4, .gif, .webp"),
     (["training.train", "--help"], "--learning-rate"),
     (["training.train", "--data", "missing", "--out", "out"], "missing does not exist"),

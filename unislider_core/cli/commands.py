@@ -156,6 +156,8 @@ class MorphCommand(OutputArguments):
     def check(self) -> None:
         if not self.edited:
             raise UniSliderError("Pass the photo and its edit: unislider morph SOURCE EDITED --out DIRECTORY.")
+        if directory := next(filter(Path.is_dir, (self.source, *self.edited)), None):
+            raise UniSliderError(f"{directory} is a directory: pass one photo, and each edit as a file.")
         if self.value is None and self.writes_single_file:
             raise UniSliderError(f"--out {self.out} names one image: pass --value, or a directory.")
         self._check_output(self.value, self.format, self.value is not None)

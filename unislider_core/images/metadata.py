@@ -56,7 +56,7 @@ def read_metadata(image: VipsImage, tags: Tags, chunks: Chunks, keep_private: bo
     properties = parse_xmp(get_field(image, "xmp-data") or chunks.get("xmp"), keep_private)
     iptc = _parse_iptc(get_field(image, "iptc-data") or chunks.get("iptc", b""))
     png_text = {keyword.title(): value for keyword, value in chunks.items()}
-    records = {key: iptc[key] for key in IPTC_ONLY_DATASETS if key in iptc}
+    records: IptcRecords = {key: iptc[key] for key in IPTC_ONLY_DATASETS if key in iptc}
     text = {}
     for name, dataset, tag, keyword in FIELDS + PRIVATE_FIELDS * keep_private:
         records[2, dataset] = [item for item in iptc.get((2, dataset), []) if is_descriptive(decode_text(item))]
