@@ -220,7 +220,7 @@ def test_command_saves_a_slider_and_single_values(photo, tmp_path):
     ("arguments", "expected_cause"),
     [
         ([], "Pass the photo and its edit"),
-        (["missing.png"], "Edited image missing.png does not exist"),
+        (["missing.png"], "edited argument missing.png does not exist"),
         ([SOURCE_IMAGE_PATH], "identical"),
         ([SOURCE_IMAGE_PATH, "--value", 60], "60% is 0.6"),
         ([SOURCE_IMAGE_PATH, "--out", "a.png"], "pass --value"),
