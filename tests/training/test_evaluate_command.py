@@ -73,6 +73,7 @@ def test_html_report_shows_cases_as_text(evaluation_directory, browser):
     assert page.get_by_role("slider").count() == 3
     assert page.get_by_text(MARKUP_ID).count() == 3
     assert page.get_by_text("changes nothing").count() == 1
+    assert page.get_by_role("img", name="Mean progress").locator("polyline").count() == 3
 
 
 def test_added_method_reuses_stored_results(tmp_path):

@@ -67,7 +67,7 @@ def load_config(path: Path | None, model: str | None, stored: Mapping[str, Any] 
     from_files = {key: value for values in files.values() for key, value in values.items()}
     model = model or from_files.get("model") or stored.get("model", TrainingConfig.model)
     inherited = {key: value for key, value in stored.items() if key not in explicit_keys}
-    settings = _read_preset(model) | from_files | inherited | {"model": model}
+    settings: dict[str, Any] = _read_preset(model) | from_files | inherited | {"model": model}
     try:
         return TrainingConfig(**settings)
     except UniSliderError as error:
