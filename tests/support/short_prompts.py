@@ -2,13 +2,9 @@
 
 At the tests' image sizes, the text tokens are most of the transformer's work. Subsampling them changes a frame by less
 than one 8-bit level on average. Models of any other size are not affected.
-
-`python -m tests.support.short_prompts MODULE ...` runs a command in this way.
 """
 
 import math
-import runpy
-import sys
 
 import torch.nn.functional as F
 from torch.nn.modules.module import register_module_module_registration_hook
@@ -44,8 +40,3 @@ def _subsample_arguments(transformer, args, kwargs):
     )
     attention_kwargs = (kwargs.get("joint_attention_kwargs") or {}) | {"attention_mask": bias}
     return args, kwargs | {"encoder_hidden_states": states, "txt_ids": ids, "joint_attention_kwargs": attention_kwargs}
-
-
-if __name__ == "__main__":
-    enable_short_prompts()
-    runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
