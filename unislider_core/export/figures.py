@@ -94,7 +94,7 @@ def draw_chart(
 ) -> Image.Image:
     """Plot `curves`, each a map from x in [0, 1] to y, in front of `bars` of equal width. Non-finite y is skipped."""
     series = {label: [(x, y) for x, y in curve.items() if math.isfinite(y)] for label, curve in curves.items()}
-    ys = [0, 1, *(y for points in series.values() for _, y in points), *(1.25 * height for height in bars)]
+    ys = [0, 1, *(y for points in series.values() for _, y in points), *(5 * math.ceil(height / 4) for height in bars)]
     y_range = (min(ys), max(ys))
     pixel_range = (CHART_MARGIN, CHART_SIZE - CHART_MARGIN)
 

@@ -8,7 +8,7 @@ from ..config.model_registry import get_model_info
 from ..images.geometry import limit_size_to_area
 from ..images.io import to_image
 from ..pipeline.slider import Slider
-from .figures import draw_chart, make_image_strip, stack_images
+from .figures import draw_chart, make_image_strip
 from .html import render_html_page
 from .preview import make_preview
 
@@ -32,9 +32,9 @@ def write_figures_and_page(slider: Slider, directory: Path, stops: list[dict[str
     value_by_strength = {position: value for position, value in slider.value_by_position.items() if position >= 0}
     charts = [
         draw_chart("Each step's share of the visible change, %", "value", {"even": even_line}, percentages),
-        draw_chart(f"Value: {title}", "strength", {"renders": value_by_strength}),
+        draw_chart(f"Value: {title}", "strength", {"measured": value_by_strength}),
     ]
-    stack_images(charts).save(directory / "curve.png")
+    make_image_strip(charts, [""] * len(charts)).save(directory / "curve.png")
 
     summary = f"{title}, {request.settings.distance} distance, seed {request.settings.seed}."
     paragraphs = "".join(f"<p>{escape(line)}</p>" for line in (summary, *slider.notes))
