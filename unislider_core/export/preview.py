@@ -2,8 +2,10 @@
 
 import base64
 import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -31,13 +33,21 @@ MAX_GRID_SIDE = 96
 OFFSET_SCALE = 2**13  # int16 units for one `grid_sample` unit
 OFFSET_INTERVALS_PER_VALUE = 4
 MAX_MATCHED_KEYFRAME_COUNT = 26  # more of a model's frames are so close together that a cross-fade looks the same
-INVERSION_STEP_COUNT = 8
+
+_preview_by_slider: WeakKeyDictionary[Slider, dict[str, Any]] = WeakKeyDictionary()
+
+
+def get_preview(slider: Slider) -> dict[str, Any]:
+    """Return `make_preview(slider)`, computed once for all of the slider's nodes and pages."""
+    if slider not in _preview_by_slider:
+        _preview_by_slider[slider] = make_preview(slider)
+    return _preview_by_slider[slider]
 
 
 @torch.no_grad()
 def make_preview(slider: Slider) -> dict[str, Any]:
     """Return the preview of `slider` as JSON data. `createFrameRenderer` in frame_renderer.js describes its keys."""
-    path = slider.path
+    path = replace(slider.path, moves_past_ends=False)  # the browser adds that motion
     values = sorted({*np.arange(100 * MIN_VALUE, 100 * MAX_VALUE + 1) / 100, *(stop.value for stop in slider.stops)})
     positions = [slider.get_stop(float(value)).position for value in values]
     outer_positions = [slider.get_stop(value).position for value in OUTER_VALUES]
@@ -85,32 +95,16 @@ def _sample_offsets(path: KeyframePath, start: float, end: float, sample_count: 
     is_extrapolated = start < path.positions[0] or end > 1
     if not (is_extrapolated or pair in path.correspondences or len(path.positions) <= MAX_MATCHED_KEYFRAME_COUNT):
         return offsets
-    canvas = path.canvas
-    positions = np.linspace(start, end, sample_count).tolist()
+    weights = np.linspace(0, 1, sample_count).tolist()
+    sides = [0, 1]
+    if is_extrapolated:
+        weights = [path.locate(position)[1] for position in np.linspace(start, end, sample_count).tolist()]
+        sides = [int(end > 1)] * 2  # both frames have the geometry of the nearer end
     for crop_index, correspondence in enumerate(path.match_keyframes(pair)):
-        field = correspondence.field
-        if not field.any():
-            continue
-        if is_extrapolated:
-            samples = _sample_extrapolation(field, [path.locate(position)[1] for position in positions])
-        else:
-            weights = np.linspace(0, 1, sample_count).tolist()
-            samples = torch.cat([torch.cat(compute_offsets(field, weight), 1) for weight in weights])
-        _add_crop_offsets(offsets, samples, canvas, crop_index)
+        if correspondence.field.any():
+            samples = torch.stack([torch.cat(compute_offsets(correspondence.field, weight)) for weight in weights])
+            _add_crop_offsets(offsets, samples[:, sides].flatten(1, 2), path.canvas, crop_index)
     return offsets
-
-
-def _sample_extrapolation(field: Tensor, weights: list[float]) -> Tensor:
-    """Return the offsets from the frames at `weights` to the first and the last, which all warp one end of the path."""
-    to_end = torch.cat([compute_offsets(field, weight)[int(weights[-1] > 1)] for weight in weights])
-    grid = make_grid(field)
-    results = []
-    for frame_to_end in (to_end[:1].expand_as(to_end), to_end[-1:].expand_as(to_end)):
-        to_frame = to_end - frame_to_end
-        for _ in range(INVERSION_STEP_COUNT):  # solves to_frame(q) + frame_to_end(q + to_frame(q)) = to_end(q)
-            to_frame = to_frame.lerp(to_end - sample_bilinear(frame_to_end, grid + to_frame), 0.5)
-        results.append(to_frame)
-    return torch.cat(results, 1)
 
 
 def _add_crop_offsets(offsets: Tensor, crop_offsets: Tensor, canvas: Canvas, crop_index: int) -> None:

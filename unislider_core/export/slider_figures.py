@@ -10,7 +10,7 @@ from ..images.io import to_image
 from ..pipeline.slider import Slider
 from .figures import draw_chart, make_image_strip
 from .html import render_html_page
-from .preview import make_preview
+from .preview import get_preview
 
 PAGE_FILE_NAME = "index.html"
 STRIP_PIXELS = 256 * 192
@@ -41,6 +41,6 @@ def write_figures_and_page(slider: Slider, directory: Path, stops: list[dict[str
     page = render_html_page(
         request.instruction or "UniSlider",
         f'<div class="slider" id="slider"></div><details><summary>Details</summary>{paragraphs}</details>',
-        {"slider": make_preview(slider) | {"stops": stops}},
+        {"slider": get_preview(slider) | {"stops": stops}},
     )
     (directory / PAGE_FILE_NAME).write_text(page, "utf-8")

@@ -37,6 +37,7 @@ class KeyframePath:
         is_morph: Whether the keyframes are finished edits, and the source's detail follows the motion between them.
             Otherwise they are a model's renders, and are composed in place, as its exact frames must be.
         correspondences: One for each crop, by pair of keyframes. A missing one is estimated when a frame needs it.
+        moves_past_ends: Whether the motion continues past the ends. The colour change always does.
     """
 
     canvas: Canvas
@@ -44,6 +45,7 @@ class KeyframePath:
     keyframes: tuple[Tensor, ...] = field(repr=False)
     is_morph: bool
     correspondences: dict[IndexPair, tuple[Correspondence, ...]] = field(default_factory=dict, repr=False)
+    moves_past_ends: bool = True
     _source_offsets: dict[IndexPair, Tensor | None] = field(default_factory=dict, repr=False)  # by keyframe and crop
     _detail_transfers: dict[IndexPair, Tensor] = field(default_factory=dict, repr=False)  # likewise
 
@@ -111,9 +113,10 @@ class KeyframePath:
         pair, weight = self.locate(position)
         if weight in (0, 1):
             return (Layer(pair[int(weight)], None, 1),)
-        offsets = compute_offsets(self.match_keyframes(pair)[crop_index].field, weight)
-        weight = min(1, max(0, weight))
-        return Layer(pair[0], offsets[0], 1 - weight), Layer(pair[1], offsets[1], weight)
+        blend_weight = min(1, max(0, weight))
+        motion_weight = weight if self.moves_past_ends else blend_weight
+        offsets = compute_offsets(self.match_keyframes(pair)[crop_index].field, motion_weight)
+        return Layer(pair[0], offsets[0], 1 - blend_weight), Layer(pair[1], offsets[1], blend_weight)
 
     def _blend_tile(self, position: float, layers: Sequence[Layer], crop_index: int, scale: float = 1) -> Tensor:
         images = [warp_image(self._get_tile(layer.index, crop_index, scale), layer.offset) for layer in layers]
