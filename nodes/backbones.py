@@ -18,30 +18,25 @@ from ..unislider_core.backbones.family import get_family, list_families
 from ..unislider_core.backbones.loading import DTYPES
 from ..unislider_core.config import model_variants
 from ..unislider_core.config.model_registry import ModelInfo, identify_model
-from .model_files import ModelFileNames
+from .model_files import describe_upstream_nodes, find_model_file_names
 from .model_manager import get_comfy_model_manager
-
-REFERENCE_METHODS = ("index", "index_timestep_zero")  # as in the stock node Edit Model Reference Method
 
 
 def create_comfy_backbone(
-    model: Any,
-    clip: Any,
-    vae: Any,
-    file_names: ModelFileNames,
-    lightning_steps: int | None = None,
-    reference_method: str | None = None,
+    model: Any, clip: Any, vae: Any, hidden: Any, lightning_steps: int | None, reference_method: str | None
 ) -> "ComfyBackbone":
-    """Create the backbone for `model`. `file_names` decide the arguments that are None."""
+    """Create the backbone for the node with the `hidden` inputs. File names decide the arguments that are None."""
     info = identify_comfy_model(model)
-    step_counts = (lightning_steps, *map(model_variants.parse_step_count, (*file_names.loras, file_names.transformer)))
+    file_name, lora_names = find_model_file_names(model, hidden.dynprompt, hidden.unique_id)
+    step_counts = (lightning_steps, *map(model_variants.parse_step_count, (*lora_names, file_name)))
     info, default_method = get_family(info.family).resolve_comfy_variant(
-        info, file_names.transformer, bool(model.patches or file_names.loras), next(filter(None, step_counts), None)
+        info, file_name, bool(model.patches or lora_names), next(filter(None, step_counts), None)
     )
     reference_method = reference_method or default_method
     dtype = model.model.manual_cast_dtype or model.model.get_dtype()
     precision = next((name for name in DTYPES if DTYPES[name] == dtype), str(dtype))
-    digest = hashlib.sha256(f"{file_names.digest} {reference_method}".encode()).hexdigest()[:24]
+    description = f"{describe_upstream_nodes(hidden.dynprompt, hidden.unique_id)} {reference_method}"
+    digest = hashlib.sha256(description.encode()).hexdigest()[:24]
     return ComfyBackbone(replace(info, precision=precision, patches_digest=digest), model, clip, vae, reference_method)
 
 

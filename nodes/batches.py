@@ -28,10 +28,9 @@ from .progress import make_progress_callback
 class Animate(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderAnimate",
             display_name="UniSlider Animate",
-            category=inputs.CATEGORY,
             description="Renders an eased sequence from the photo to the edit, for the stock video nodes.",
             inputs=[
                 inputs.make_slider_input(),
@@ -92,10 +91,9 @@ class Animate(io.ComfyNode):
 class Grid(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderGrid",
             display_name="UniSlider Grid",
-            category=inputs.CATEGORY,
             description="Combines two edits: the first varies across the columns, and the second down the rows.",
             inputs=[
                 inputs.make_backbone_input(),
@@ -132,19 +130,18 @@ class Grid(io.ComfyNode):
         settings = inputs.parse_settings(options)
         masks = (conversions.get_single_mask(mask_across), conversions.get_single_mask(mask_down))
         callback = make_progress_callback((settings.frames + 1) * count_slider_renders(editor, settings))
-        cells, notes = render_grid_with_warnings(editor, source_image, (across, down), settings, masks, callback)
+        cells, warnings = render_grid_with_warnings(editor, source_image, (across, down), settings, masks, callback)
         sheet = make_grid_sheet(cells, across, down).movedim(0, -1)[None]
-        warnings = conversions.get_downscale_warnings(get_image_size(source_image), get_image_size(cells))
-        return io.NodeOutput(cells.flatten(0, 1).movedim(1, -1), sheet, ui={"text": [*notes, *warnings]})
+        warnings = [*warnings, *conversions.get_downscale_warnings(get_image_size(source_image), get_image_size(cells))]
+        return io.NodeOutput(cells.flatten(0, 1).movedim(1, -1), sheet, ui={"text": warnings})
 
 
 class Remap(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderRemap",
             display_name="UniSlider Remap",
-            category=inputs.CATEGORY,
             description="Selects evenly spaced frames from an ordered batch or list, such as a LoRA sweep or a video.",
             is_input_list=True,
             inputs=[

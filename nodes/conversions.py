@@ -51,14 +51,15 @@ def get_single_mask(masks: Tensor | None) -> Tensor | None:
     return split_mask_batch(masks, 1)[0]
 
 
-def stack_image_batch(images: Iterable[Tensor], image_count: int) -> Tensor:
+def stack_image_batch(images: Iterable[Tensor], max_count: int) -> Tensor:
     """Copy `images` into one batch as they are generated, so that they are never in memory twice."""
     batch = torch.empty(0)
-    for index, image in enumerate(images):
-        if index == 0:
-            batch = allocate_images(image_count, *image.shape).movedim(1, -1)
-        batch[index] = image.movedim(0, -1)
-    return batch
+    count = 0
+    for count, image in enumerate(images, 1):
+        if count == 1:
+            batch = allocate_images(max_count, *image.shape).movedim(1, -1)
+        batch[count - 1] = image.movedim(0, -1)
+    return batch[:count]
 
 
 def concatenate_batches(batches: list[Tensor]) -> Tensor:

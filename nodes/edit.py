@@ -24,7 +24,7 @@ from .progress import make_progress_callback
 
 logger = logging.getLogger(__name__)
 
-type MorphEdits = dict[object, MorphEdit]  # by all of a photo's inputs but the amount
+type MorphEdits = dict[object, MorphEdit]  # by all of a photo's inputs but the value
 
 # Each node's latest execution only, so that memory stays flat: about 6 MB a photo.
 _MORPH_EDITS_BY_NODE_ID: dict[str | None, MorphEdits] = {}
@@ -33,10 +33,9 @@ _MORPH_EDITS_BY_NODE_ID: dict[str | None, MorphEdits] = {}
 class Edit(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderEdit",
             display_name="UniSlider Edit",
-            category=inputs.CATEGORY,
             description="Edits each photo to the same value, so that all of them look equally edited.",
             is_input_list=True,
             inputs=[
@@ -47,12 +46,10 @@ class Edit(io.ComfyNode):
                 inputs.make_seed_input(),
                 inputs.make_mask_input(),
                 inputs.make_references_input(),
-                io.Combo.Input(
+                inputs.make_option_input(
                     "amount_is",
-                    options=["value", "strength"],
-                    optional=True,
-                    advanced=True,
-                    tooltip=f"A value takes 1 render a photo on the morph axis, else up to {DEFAULT_RENDER_BUDGET}. "
+                    ["value", "strength"],
+                    f"A value takes 1 render a photo on the morph axis, else up to {DEFAULT_RENDER_BUDGET}. "
                     "A raw strength takes one.",
                 ),
                 *map(inputs.make_setting_input, (*inputs.RENDER_SETTING_NAMES, "spacing", "auto_mask")),
@@ -70,14 +67,13 @@ class Edit(io.ComfyNode):
         for index in range(list_length):
             # As ComfyUI does for other nodes, a shorter list repeats its last element.
             arguments = {name: values[min(index, len(values) - 1)] for name, values in input_lists.items()}
-            previous_failure_count = len(execution.failures)
             batch = conversions.stack_image_batch(execution.edit_batch(**arguments), len(arguments["images"]))
-            if result_count := len(arguments["images"]) - len(execution.failures) + previous_failure_count:
-                batches.append(batch[:result_count])
+            if len(batch):
+                batches.append(batch)
         _MORPH_EDITS_BY_NODE_ID[node_id] = execution.morph_edits
         if execution.first_error and not batches:
             raise execution.first_error
-        return io.NodeOutput(batches, ui={"text": list(dict.fromkeys([*execution.failures, *execution.notes]))})
+        return io.NodeOutput(batches, ui={"text": list(dict.fromkeys([*execution.failures, *execution.warnings]))})
 
 
 @dataclass
@@ -88,7 +84,7 @@ class _Execution:
     morph_edits: MorphEdits = field(default_factory=dict)
     image_count: int = 0
     failures: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     first_error: Exception | None = None
 
     def edit_batch(
@@ -136,7 +132,7 @@ class _Execution:
                 )
             if result.morph_edit:
                 self.morph_edits[key] = result.morph_edit
-            self.notes.extend(result.notes)
+            self.warnings.extend(result.notes)
             return result.picture()
 
         for image, image_mask in zip(images, conversions.split_mask_batch(mask, len(images)), strict=True):

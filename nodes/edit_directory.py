@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import comfy.model_management
-import comfy.utils
 import folder_paths
 from comfy_api.latest import io
 from torch import Tensor
@@ -23,7 +22,8 @@ from ..unislider_core.images.formats import ImageFormat
 from ..unislider_core.pipeline.editor import Editor
 from ..unislider_core.storage.files import replace_atomically
 from . import conversions, inputs
-from .directory_inputs import resolve_subpath
+from .progress import make_count_callback
+from .workflow_files import resolve_subpath
 
 MAX_PREVIEW_COUNT = 12
 PREVIEW_PIXELS = 768 * 512
@@ -32,10 +32,9 @@ PREVIEW_PIXELS = 768 * 512
 class EditDirectory(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderEditDirectory",
             display_name="UniSlider Edit Directory",
-            category=inputs.CATEGORY,
             description="Edits each photo of a directory to one value, and saves it with its name, depth and metadata.",
             search_aliases=["batch", "folder"],
             is_output_node=True,
@@ -119,17 +118,11 @@ class EditDirectory(io.ComfyNode):
         output_directory = parent / f"{input_path.name}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
         with open_batch(input_path, output_directory, mask_path, output) as batch:
             earlier_batches = [path for path in parent.iterdir() if path.name[:-8] == output_directory.name[:-8]]
-            bar = comfy.utils.ProgressBar(len(batch.image_paths))
-
-            def report_progress(count: int, _total: int) -> None:
-                comfy.model_management.throw_exception_if_processing_interrupted()
-                bar.update_absolute(count)
-
             result = batch.run(
                 replace(photo_editor, batch_directories=earlier_batches),
                 review_page,
                 callback=lambda _: comfy.model_management.throw_exception_if_processing_interrupted(),
-                image_callback=report_progress,
+                image_callback=make_count_callback(),
             )
         failures = [f"{source}: {cause}" for source, cause in result.failures.items()]
         if not result.files:

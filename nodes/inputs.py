@@ -1,6 +1,8 @@
-"""Factories for the inputs that several nodes share, and the parsing of their values."""
+"""Factories for the schemas and inputs that several nodes share, and the parsing of their values."""
 
+from collections.abc import Collection
 from dataclasses import fields
+from functools import partial
 from typing import Any, get_args
 
 from comfy_api.latest import io
@@ -9,7 +11,7 @@ from ..unislider_core.config.limits import MAX_VALUE, MIN_VALUE
 from ..unislider_core.config.settings import ModelSettings, Settings
 from ..unislider_core.errors import UniSliderError
 
-CATEGORY = "UniSlider"
+make_schema = partial(io.Schema, category="UniSlider")
 BackboneType = io.Custom("UNISLIDER_BACKBONE")
 SliderType = io.Custom("UNISLIDER_SLIDER")
 
@@ -51,14 +53,20 @@ def make_setting_input(name: str, advanced: bool = True, **overrides: Any) -> An
     return io.Int.Input(name, **arguments)
 
 
-def parse_settings(options: dict[str, Any]) -> Settings:
-    """Return the `Settings` for a node's input values.
+def make_option_input(name: str, options: Collection[str], tooltip: str) -> Any:
+    """Return an advanced input whose default is the first of `options`."""
+    return io.Combo.Input(name, options=list(options), optional=True, advanced=True, tooltip=tooltip)
 
-    ComfyUI does not validate a linked combo input, and a shared workflow must not name a `module:Class` to import.
-    """
-    distance = options.get("distance", Settings.distance)
-    if distance not in COMBO_OPTIONS["distance"]:
-        raise UniSliderError(f"distance must be one of {', '.join(COMBO_OPTIONS['distance'])}, got {distance!r}.")
+
+def check_option(name: str, value: str, options: Collection[str]) -> None:
+    """ComfyUI does not validate a linked combo input, and a shared workflow must not name a path or a class to load."""
+    if value not in options:
+        raise UniSliderError(f"{name} must be one of {', '.join(options)}, got {value!r}.")
+
+
+def parse_settings(options: dict[str, Any]) -> Settings:
+    """Return the `Settings` for a node's input values."""
+    check_option("distance", options.get("distance", Settings.distance), COMBO_OPTIONS["distance"])
     return Settings(**options)
 
 
@@ -88,7 +96,7 @@ def make_value_input(name: str, default: float) -> Any:
 
 def make_axis_input() -> Any:
     tooltip = "Without an adapter. morph: one edit, and things move. velocity: the model repairs a blend for each stop."
-    return io.Combo.Input("axis", options=["auto", "morph", "velocity"], optional=True, advanced=True, tooltip=tooltip)
+    return make_option_input("axis", ["auto", "morph", "velocity"], tooltip)
 
 
 def make_backbone_input() -> Any:

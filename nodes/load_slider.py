@@ -12,19 +12,20 @@ from ..unislider_core.export.slider_record import SLIDER_RECORD_FILE_NAME
 from ..unislider_core.export.stored_slider import load_slider
 from ..unislider_core.pipeline.editor import Editor
 from . import inputs
-from .directory_inputs import resolve_subpath
 from .model_manager import get_comfy_model_manager
 from .scrubber import make_scrubber_ui
 from .slider_cache import SliderNode
+from .workflow_files import get_file_version, resolve_subpath
+
+DISTANCE_OPTIONS = ("auto", *DISTANCES)
 
 
 class Load(SliderNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderLoad",
             display_name="UniSlider Load",
-            category=inputs.CATEGORY,
             description="Opens a saved slider, to pick more frames from it or to animate it.",
             is_output_node=True,
             inputs=cls.make_inputs_lazy(
@@ -36,12 +37,10 @@ class Load(SliderNode):
                     optional=True,
                     tooltip="The model and adapter that made the slider. Only exact frames need it.",
                 ),
-                io.Combo.Input(
+                inputs.make_option_input(
                     "distance",
-                    options=["auto", *DISTANCES],
-                    optional=True,
-                    advanced=True,
-                    tooltip="Permits the slider's recorded distance, and its download, if it is not the default.",
+                    DISTANCE_OPTIONS,
+                    "Permits the slider's recorded distance, and its download, if it is not the default.",
                 ),
             ),
             outputs=[inputs.SliderType.Output("slider")],
@@ -53,10 +52,9 @@ class Load(SliderNode):
         return True
 
     @classmethod
-    def fingerprint_inputs(cls, directory: str | None = None, **_: Any) -> int | None:
+    def fingerprint_inputs(cls, directory: str | None = None, **_: Any) -> str | None:
         """Another slider may be saved under the same name. A linked `directory` is None here."""
-        path = _resolve_directory(directory or "") / SLIDER_RECORD_FILE_NAME
-        return path.stat().st_mtime_ns if path.is_file() else None
+        return get_file_version(_resolve_directory(directory or "") / SLIDER_RECORD_FILE_NAME)
 
     @classmethod
     def execute(
@@ -64,8 +62,7 @@ class Load(SliderNode):
     ) -> io.NodeOutput:
         if not directory:
             raise UniSliderError("directory names no slider: save one with UniSlider Save, and select it here.")
-        if distance not in ("auto", *DISTANCES):  # ComfyUI does not validate a linked input
-            raise UniSliderError(f"distance must be auto or one of {', '.join(DISTANCES)}, got {distance!r}.")
+        inputs.check_option("distance", distance, DISTANCE_OPTIONS)
         slider = load_slider(
             _resolve_directory(directory),
             backbone,

@@ -17,19 +17,20 @@ from ..unislider_core.config.settings import ModelSettings
 from ..unislider_core.errors import UniSliderError
 from ..unislider_core.pipeline.editor import Editor, load_editor
 from . import inputs
-from .backbones import REFERENCE_METHODS, create_comfy_backbone, identify_comfy_model
-from .model_files import find_model_file_names
+from .backbones import create_comfy_backbone, identify_comfy_model
 from .model_manager import get_comfy_model_manager
 from .progress import show_node_text
+from .workflow_files import get_file_version
+
+REFERENCE_METHODS = ("auto", "index", "index_timestep_zero")  # as in the stock node Edit Model Reference Method
 
 
 class LoadBackbone(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderLoadBackbone",
             display_name="UniSlider Load Backbone",
-            category=inputs.CATEGORY,
             description="Loads an editing model through diffusers, and downloads it if necessary.",
             inputs=[
                 io.Combo.Input(
@@ -46,8 +47,7 @@ class LoadBackbone(io.ComfyNode):
     @classmethod
     def execute(cls, model: str, precision: Any = ModelSettings.precision, axis: str = "auto") -> io.NodeOutput:
         models = _list_diffusers_directories() | {name: name for name in MODELS}
-        if model not in models:  # ComfyUI does not validate a linked input
-            raise UniSliderError(f"model must be one of {', '.join(models)}, got {model!r}.")
+        inputs.check_option("model", model, models)
         settings = ModelSettings(models[model], precision)
         return io.NodeOutput(load_editor(settings, axis=axis, model_manager=get_comfy_model_manager()))
 
@@ -55,10 +55,9 @@ class LoadBackbone(io.ComfyNode):
 class BackboneFromModels(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderBackboneFromModels",
             display_name="UniSlider Backbone from Models",
-            category=inputs.CATEGORY,
             description="Uses the Klein or Qwen-Image-Edit files that you already have. No adapter is needed.",
             inputs=[
                 io.Model.Input("model", tooltip="The distilled Klein, or Qwen-Image-Edit with its Lightning LoRA."),
@@ -74,19 +73,16 @@ class BackboneFromModels(io.ComfyNode):
                     tooltip="For Qwen models: the step count that the Lightning LoRA was distilled for. "
                     "0 takes it from the LoRA's file name, else 4. Klein always takes 4.",
                 ),
-                io.Combo.Input(
+                inputs.make_option_input(
                     "reference_method",
-                    options=["auto", *REFERENCE_METHODS],
-                    default="auto",
-                    optional=True,
-                    advanced=True,
-                    tooltip="Klein 9B-KV and Qwen-Image-Edit 2511 need index_timestep_zero. "
+                    REFERENCE_METHODS,
+                    "Klein 9B-KV and Qwen-Image-Edit 2511 need index_timestep_zero. "
                     "auto recognises them by their file names.",
                 ),
                 inputs.make_axis_input(),
             ],
             outputs=[inputs.BackboneType.Output("backbone")],
-            hidden=[io.Hidden.prompt, io.Hidden.unique_id],
+            hidden=[io.Hidden.dynprompt, io.Hidden.unique_id],
         )
 
     @classmethod
@@ -99,20 +95,11 @@ class BackboneFromModels(io.ComfyNode):
         reference_method: str = "auto",
         axis: str = "auto",
     ) -> io.NodeOutput:
-        if reference_method not in ("auto", *REFERENCE_METHODS):
-            raise UniSliderError(
-                f"reference_method must be one of auto, {', '.join(REFERENCE_METHODS)}, got {reference_method!r}."
-            )
+        inputs.check_option("reference_method", reference_method, REFERENCE_METHODS)
         if lightning_steps not in (0, *range(2, 17)):
             raise UniSliderError(f"lightning_steps must be 0 or in [2, 16], got {lightning_steps}.")
-        backbone = create_comfy_backbone(
-            model,
-            clip,
-            vae,
-            find_model_file_names(model, cls.hidden.prompt, cls.hidden.unique_id),
-            lightning_steps or None,
-            None if reference_method == "auto" else reference_method,
-        )
+        method = None if reference_method == "auto" else reference_method
+        backbone = create_comfy_backbone(model, clip, vae, cls.hidden, lightning_steps or None, method)
         return io.NodeOutput(Editor(backbone).with_axis(axis))
 
 
@@ -122,20 +109,15 @@ class _LoraFileNode(io.ComfyNode):
     @classmethod
     def fingerprint_inputs(cls, adapter: str | None = None, lora: str | None = None, **_: Any) -> Any:
         """ComfyUI's cache key ignores a file's contents, so a file that was replaced would not be read again."""
-        name = adapter or lora
-        if not name or not (path := folder_paths.get_full_path("loras", name)):
-            return None
-        status = Path(path).stat()
-        return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+        return get_file_version(folder_paths.get_full_path("loras", adapter or lora or ""))
 
 
 class LoadAdapter(_LoraFileNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderLoadAdapter",
             display_name="UniSlider Load Adapter",
-            category=inputs.CATEGORY,
             description="Makes a trained adapter the backbone's axis.",
             inputs=[inputs.make_backbone_input(), _make_lora_file_input()],
             outputs=[inputs.BackboneType.Output("backbone")],
@@ -155,10 +137,9 @@ class LoadAdapter(_LoraFileNode):
 class LoraAxis(_LoraFileNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderLoraAxis",
             display_name="UniSlider LoRA Axis",
-            category=inputs.CATEGORY,
             description="Makes any style or slider LoRA the backbone's axis, so that its effect grows in even steps.",
             inputs=[
                 inputs.make_backbone_input(),
@@ -183,10 +164,9 @@ class LoraAxis(_LoraFileNode):
 class ApplyStrength(_LoraFileNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderApplyStrength",
             display_name="UniSlider Apply Strength",
-            category=inputs.CATEGORY,
             description="Gives a MODEL an edit strength, for any stock sampler. Its weights are not changed.",
             inputs=[
                 io.Model.Input("model", tooltip="The model that the adapter was trained for."),

@@ -16,7 +16,7 @@ from torch import nn
 
 from ..unislider_core.model_manager import DISTANCE_INFERENCE_MEMORY_BYTES, ModelManager
 from ..unislider_core.storage.download import ProgressCallback
-from .progress import make_download_callback, show_node_text
+from .progress import make_count_callback, show_node_text
 
 
 class ComfyModelManager(ModelManager):
@@ -43,7 +43,7 @@ class ComfyModelManager(ModelManager):
     def show_download_progress(self, description: str) -> Iterator[ProgressCallback]:
         show_node_text(description)
         try:
-            yield make_download_callback()
+            yield make_count_callback()
         finally:
             show_node_text("")
 

@@ -34,16 +34,16 @@ def make_progress_callback(
     return report_frame
 
 
-def make_download_callback() -> ProgressCallback:
-    """Return a callback that shows a byte count on the executing node's bar, and raises on cancellation."""
+def make_count_callback() -> ProgressCallback:
+    """Return a callback that shows a count and its total on the executing node's bar, and raises on cancellation."""
     bar = comfy.utils.ProgressBar(1)
 
-    def report_bytes(received_bytes: int, total_bytes: int | None) -> None:
+    def report_count(count: int, total: int | None) -> None:
         comfy.model_management.throw_exception_if_processing_interrupted()
-        if total_bytes:
-            bar.update_absolute(received_bytes, total_bytes)
+        if total:
+            bar.update_absolute(count, total)
 
-    return report_bytes
+    return report_count
 
 
 def show_node_text(text: str) -> None:

@@ -1,28 +1,25 @@
-"""The pack's HTTP routes: the scrubber's script, and the pages that Save wrote."""
+"""The pack's HTTP routes: the scrubber's script, the versions of input files, and the pages that Save wrote."""
 
 import hashlib
 import uuid
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import urlencode
 
+import folder_paths
 from aiohttp import web
 
 from ..unislider_core.export.html import read_scrubber_script
+from ..unislider_core.export.slider_record import SLIDER_RECORD_FILE_NAME
+from .workflow_files import get_file_version
 
-
-@dataclass(frozen=True)
-class _SavedPage:
-    path: Path
-    subfolder: str  # its directory, relative to the output directory
-    digest: bytes
-
+type _SavedPage = tuple[Path, str, bytes]  # its path, its directory relative to `output`, and its digest
 
 _saved_pages_by_id: dict[str, _SavedPage] = {}
 
 
 def add_routes(routes: web.RouteTableDef) -> None:
     routes.get("/unislider/scrubber.js")(_get_scrubber_script)
+    routes.post("/unislider/file_versions")(_list_file_versions)
     routes.get("/unislider/pages/{page_id}/index.html")(_get_saved_page)
     routes.get("/unislider/pages/{page_id}/frames/{filename}")(_redirect_to_frame)
 
@@ -34,7 +31,7 @@ def register_saved_page(path: Path, subfolder: str) -> str:
     For the same reason, this route serves only the bytes that Save wrote.
     """
     page_id = uuid.uuid4().hex
-    _saved_pages_by_id[page_id] = _SavedPage(path, subfolder, hashlib.sha256(path.read_bytes()).digest())
+    _saved_pages_by_id[page_id] = (path, subfolder, hashlib.sha256(path.read_bytes()).digest())
     return f"/unislider/pages/{page_id}/index.html"
 
 
@@ -44,19 +41,30 @@ async def _get_scrubber_script(_: web.Request) -> web.Response:
     )
 
 
+async def _list_file_versions(request: web.Request) -> web.Response:
+    """Pair each name in the request with the versions of the image, the saved slider and the LoRA that have it."""
+
+    def list_versions(name: str) -> list[str | None]:
+        names = filter(folder_paths.exists_annotated_filepath, (name, f"{name}/{SLIDER_RECORD_FILE_NAME} [output]"))
+        paths = (*map(folder_paths.get_annotated_filepath, names), folder_paths.get_full_path("loras", name))
+        return list(map(get_file_version, paths))
+
+    return web.json_response([(name, list_versions(name)) for name in await request.json()])
+
+
 async def _get_saved_page(request: web.Request) -> web.Response:
-    page = _find_saved_page(request)
-    content = page.path.read_bytes() if page.path.is_file() else b""
-    if hashlib.sha256(content).digest() != page.digest:
-        raise web.HTTPNotFound(text=f"output/{page.subfolder}/index.html was changed or deleted after it was saved.")
+    path, subfolder, digest = _find_saved_page(request)
+    content = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(content).digest() != digest:
+        raise web.HTTPNotFound(text=f"output/{subfolder}/index.html was changed or deleted after it was saved.")
     return web.Response(body=content, content_type="text/html", charset="utf-8")
 
 
 async def _redirect_to_frame(request: web.Request) -> web.Response:
     """Redirect the page's relative link to /view, which validates the file name. The URL works behind a proxy."""
-    subfolder = PurePosixPath(_find_saved_page(request).subfolder, "frames")
-    query = urlencode({"filename": request.match_info["filename"], "subfolder": subfolder, "type": "output"})
-    raise web.HTTPFound(f"../../../../view?{query}")
+    _, subfolder, _ = _find_saved_page(request)
+    query = urlencode({"filename": request.match_info["filename"], "subfolder": f"{subfolder}/frames"})
+    raise web.HTTPFound(f"../../../../view?type=output&{query}")
 
 
 def _find_saved_page(request: web.Request) -> _SavedPage:

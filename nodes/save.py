@@ -18,10 +18,9 @@ DEFAULT_PREFIX = "UniSlider"
 class Save(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderSave",
             display_name="UniSlider Save",
-            category=inputs.CATEGORY,
             description="Saves every frame at full size, with a strip, a plot and a page with a draggable slider.",
             is_output_node=True,
             inputs=[

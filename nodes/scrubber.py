@@ -1,11 +1,10 @@
-"""The UI output that the scrubber shows: a slider's notes, and its preview file in ComfyUI's temp directory."""
+"""The UI output that the scrubber shows: a slider's warnings, and its preview file in ComfyUI's temp directory."""
 
+import hashlib
 import json
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import folder_paths
 from comfy_execution.utils import get_executing_context
@@ -13,25 +12,21 @@ from PIL import Image
 from server import PromptServer
 
 from ..unislider_core.export.html import encode_data_url
-from ..unislider_core.export.preview import PREVIEW_PIXELS, make_preview
+from ..unislider_core.export.preview import PREVIEW_PIXELS, get_preview
 from ..unislider_core.export.provenance import serialize_stop
 from ..unislider_core.images.geometry import limit_size_to_area
 from ..unislider_core.images.io import to_image
 from ..unislider_core.pipeline.single_edit import EditResult
 from ..unislider_core.pipeline.slider import Slider
-
-# Every node that shows a slider uses the same file.
-_preview_name_by_slider: WeakKeyDictionary[Slider, str] = WeakKeyDictionary()
+from ..unislider_core.storage.files import write_bytes_atomic
 
 
 def make_scrubber_ui(slider: Slider, warnings: Iterable[str] = ()) -> dict[str, Any]:
-    """Return the UI output for `slider`, with its own notes followed by `warnings`."""
-    if slider not in _preview_name_by_slider:
-        _preview_name_by_slider[slider] = _write_temp_json(make_preview(slider))
+    """Return the UI output for `slider`, with its own warnings followed by `warnings`."""
     record = {
-        "preview": _preview_name_by_slider[slider],
+        "preview": _write_temp_json(get_preview(slider)),
         "stops": list(map(serialize_stop, slider.stops)),
-        "notes": list(dict.fromkeys([*slider.notes, *warnings])),
+        "warnings": list(dict.fromkeys([*slider.notes, *warnings])),
         "has_model": bool(slider.editor),
     }
     return {"unislider": [record]}
@@ -39,10 +34,10 @@ def make_scrubber_ui(slider: Slider, warnings: Iterable[str] = ()) -> dict[str, 
 
 def make_pick_ui(slider: Slider, result: EditResult, value: float, exact: bool) -> dict[str, Any]:
     """Return the UI output for `slider`, with Pick's inputs and a preview of its frame if that may be a render."""
-    notes = list(result.notes)
+    warnings = list(result.notes)
     if result.notes and not slider.editor:
-        notes.append("Connect it to the backbone input of UniSlider Load.")
-    ui = make_scrubber_ui(slider, notes)
+        warnings.append("Connect it to the backbone input of UniSlider Load.")
+    ui = make_scrubber_ui(slider, warnings)
     frame_name = None
     if exact and slider.editor:
         canvas = result.stop.path.canvas
@@ -62,8 +57,9 @@ def send_progress_frame(preview: Image.Image) -> None:
 
 
 def _write_temp_json(content: Any) -> str:
-    """Return the name of a new file in the temp directory. A UI output would stay in ComfyUI's history."""
-    path = Path(folder_paths.get_temp_directory(), f"unislider_{uuid.uuid4().hex}.json")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content), "utf-8")
+    """Return the name of a file with `content` in the temp directory. A UI output would stay in ComfyUI's history."""
+    data = json.dumps(content).encode()
+    path = Path(folder_paths.get_temp_directory(), f"unislider_{hashlib.sha256(data).hexdigest()[:32]}.json")
+    if not path.exists():
+        write_bytes_atomic(path, data)
     return path.name

@@ -23,10 +23,9 @@ from .slider_cache import FRAMES_NODE_ID, SliderNode
 class AdaptiveSlider(SliderNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderAdaptiveSlider",
             display_name="AdaptiveSlider",
-            category=inputs.CATEGORY,
             description="Renders frames from the photo to its edit, spaced so that equal moves change it equally.",
             search_aliases=["unislider", "slider", "edit strength"],
             is_output_node=True,
@@ -78,10 +77,9 @@ class AdaptiveSlider(SliderNode):
 class Frames(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id=FRAMES_NODE_ID,
             display_name="UniSlider Frames",
-            category=inputs.CATEGORY,
             description="Outputs one frame for each stop of a slider.",
             inputs=[inputs.make_slider_input()],
             outputs=[io.Image.Output("images", tooltip="They are reduced if the batch would exceed 1 GB.")],
@@ -104,10 +102,9 @@ def _get_batch_frame_size(slider: Slider) -> Size:
 class Morph(SliderNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderMorph",
             display_name="UniSlider Morph",
-            category=inputs.CATEGORY,
             description="Makes a slider from a photo and its edit by any graph, model or service. Things move.",
             search_aliases=["slider", "edit strength", "blend", "interpolate"],
             is_output_node=True,
@@ -143,10 +140,9 @@ class Morph(SliderNode):
 class Pick(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        return io.Schema(
+        return inputs.make_schema(
             node_id="UniSliderPick",
             display_name="UniSlider Pick",
-            category=inputs.CATEGORY,
             description="Outputs one frame of a slider at the photo's full size. Drag the handle, then queue.",
             is_output_node=True,
             inputs=[

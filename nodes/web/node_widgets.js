@@ -1,5 +1,10 @@
-// Finding a node's widgets, and adding DOM widgets that work in the classic canvas and in the Vue nodes.
+// Finding nodes and their widgets, and adding DOM widgets that work in the classic canvas and in the Vue nodes.
 import { app } from "../../scripts/app.js";
+
+/** Return the active workflow's nodes, with those in its subgraphs. */
+export function listNodes() {
+  return [app.rootGraph, ...app.rootGraph.subgraphs.values()].flatMap((graph) => graph.nodes);
+}
 
 export function findWidget(node, name) {
   return node.widgets?.find((widget) => widget.name === name);

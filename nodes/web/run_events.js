@@ -1,65 +1,64 @@
 // Assigns the server's events to the workflow and the inputs that were queued. Node ids repeat across workflows.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { computeInputDigest } from "./input_digest.js";
-import { findNodeByExecutionId, getWorkflowKey, setNodeOutput } from "./node_outputs.js";
+import { computeInputDigest, updateFileVersions } from "./input_digest.js";
+import { findNodeByExecutionId, setNodeOutput } from "./node_outputs.js";
 
 const PROGRESS_END_EVENTS = ["executed", "execution_error", "execution_interrupted", "reconnecting"];
-const RUN_END_EVENTS = ["execution_success", "execution_error", "execution_interrupted"];
-const SESSION_STORAGE_KEY = "UniSlider.runs";
-const MAX_STORED_RECORD_COUNT = 200;
+const SESSION_STORAGE_KEY = "UniSlider.queuedRuns";
+const MAX_STORED_RUN_COUNT = 200;
+const FILE_POLL_INTERVAL_MS = 2000;
 
-const stored = JSON.parse(sessionStorage.getItem(SESSION_STORAGE_KEY));
-/** The unfinished runs by prompt id: {workflowKey, digests by execution id, isRestored}. */
-const runs = new Map(stored?.runs.map(([promptId, run]) => [promptId, { ...run, isRestored: true }]));
-/** A key for each preview file and the digest of inputs that gave it. */
-const previewOrigins = new Set(stored?.previewOrigins);
+/** Each run's {promptId, workflowKey, digests, outputs, isSynchronized}. Digests and outputs are by execution id. */
+const runs = JSON.parse(sessionStorage.getItem(SESSION_STORAGE_KEY)) ?? [];
 let progressFrame = null; // {prompt_id, node, url}, the latest render of the running node
 
-function getActiveWorkflow() {
-  return app.extensionManager.workflow.activeWorkflow;
+function getWorkflowKey(workflow = app.extensionManager.workflow.activeWorkflow) {
+  return JSON.stringify([workflow?.path, workflow?.activeState?.id]);
 }
 
-function isRunOfActiveWorkflow(run) {
-  return run?.workflowKey === getWorkflowKey(getActiveWorkflow());
+function listActiveWorkflowRuns() {
+  const activeKey = getWorkflowKey();
+  return runs.filter(({ workflowKey }) => workflowKey === activeKey);
 }
 
 /** Return the URL of the latest render if `node`, of the active workflow, is running, and otherwise null. */
 export function getProgressUrl(node) {
-  const isActiveRun = progressFrame && isRunOfActiveWorkflow(runs.get(progressFrame.prompt_id));
+  const isActiveRun = listActiveWorkflowRuns().some(({ promptId }) => promptId === progressFrame?.prompt_id);
   return isActiveRun && findNodeByExecutionId(progressFrame.node) === node ? progressFrame.url : null;
 }
 
 /** Return whether a run with the present inputs of `node` gave the preview file `previewName`. */
 export function isPreviewCurrent(node, previewName) {
-  return previewOrigins.has(`${previewName} ${computeInputDigest(node)}`);
+  const digest = computeInputDigest(node);
+  return runs.some(({ digests, outputs }) =>
+    Object.keys(digests).some((id) => digests[id] === digest && outputs[id]?.unislider?.at(-1).preview === previewName),
+  );
 }
 
-function recordPreviewOrigin(run, executionId, output) {
-  const previewName = output?.unislider?.at(-1).preview;
-  if (run && previewName) previewOrigins.add(`${previewName} ${run.digests[executionId]}`);
-}
-
-/** Show the outputs of the active workflow's runs that were queued before a page reload and have ended since. */
-export async function restoreRunOutputs() {
-  for (const [promptId, run] of [...runs]) {
-    if (!run.isRestored || !isRunOfActiveWorkflow(run)) continue;
-    const history = await (await api.fetchApi(`/history/${promptId}`)).json();
-    if (!history[promptId] || !isRunOfActiveWorkflow(run) || !runs.delete(promptId)) continue;
-    for (const [executionId, output] of Object.entries(history[promptId].outputs)) {
-      recordPreviewOrigin(run, executionId, output);
-      setNodeOutput(getActiveWorkflow(), executionId, output);
-    }
+/**
+ * Show the outputs of the active workflow's finished runs, from the server's history.
+ *
+ * A page reload clears them. Front end 1.62 also discards those that arrive before the response with their prompt id,
+ * and a cached slider and Pick are that fast.
+ */
+export async function synchronizeOutputs() {
+  const pendingRuns = listActiveWorkflowRuns().filter((run) => !run.isSynchronized);
+  if (!pendingRuns.length) return;
+  await updateFileVersions();
+  const fetchJson = async (route) => (await api.fetchApi(route)).json();
+  const { jobs } = await fetchJson(`/jobs?status=completed,failed,cancelled&limit=${MAX_STORED_RUN_COUNT}`);
+  const finishedRuns = pendingRuns.filter(({ promptId }) => jobs.some(({ id }) => id === promptId));
+  for (const { promptId, outputs } of finishedRuns) {
+    Object.assign(outputs, (await fetchJson(`/history/${promptId}`))[promptId]?.outputs);
   }
+  if (finishedRuns[0]?.workflowKey !== getWorkflowKey()) return;
+  for (const run of finishedRuns) run.isSynchronized = true;
+  const latestOutputs = Object.assign({}, ...listActiveWorkflowRuns().map((run) => run.outputs));
+  for (const [executionId, output] of Object.entries(latestOutputs)) setNodeOutput(executionId, output);
 }
 
-function saveSessionRuns() {
-  const getLatest = (records) => [...records].slice(-MAX_STORED_RECORD_COUNT);
-  const content = { runs: getLatest(runs), previewOrigins: getLatest(previewOrigins) };
-  sessionStorage.setItem(SESSION_STORAGE_KEY, JSON.stringify(content));
-}
-
-/** Call `onChange` whenever a progress frame or a node's output changes. */
+/** Record the runs that have a UniSlider node, and call `onChange` whenever a progress frame or an output changes. */
 export function trackRuns(onChange) {
   const setProgressFrame = (frame) => {
     progressFrame = frame;
@@ -68,49 +67,31 @@ export function trackRuns(onChange) {
   api.addEventListener("unislider.progress", ({ detail }) => setProgressFrame(detail));
   for (const type of PROGRESS_END_EVENTS) api.addEventListener(type, () => setProgressFrame(null));
   api.addEventListener("executed", ({ detail }) => {
-    recordPreviewOrigin(runs.get(detail.prompt_id), detail.display_node ?? detail.node, detail.output);
+    const run = runs.find(({ promptId }) => promptId === detail.prompt_id);
+    if (run) run.outputs[detail.display_node] = detail.output;
   });
-  for (const type of RUN_END_EVENTS) {
-    api.addEventListener(type, ({ detail }) => runs.get(detail.prompt_id)?.isRestored || runs.delete(detail.prompt_id));
-  }
-  api.addEventListener("status", () => restoreRunOutputs().finally(onChange));
-  window.addEventListener("pagehide", saveSessionRuns);
+  api.addEventListener("status", () => synchronizeOutputs().finally(onChange));
+  setInterval(() => listActiveWorkflowRuns().length && updateFileVersions(), FILE_POLL_INTERVAL_MS);
+  window.addEventListener("pagehide", () => {
+    const storedRuns = runs.slice(-MAX_STORED_RUN_COUNT).map((run) => ({ ...run, outputs: {}, isSynchronized: false }));
+    sessionStorage.setItem(SESSION_STORAGE_KEY, JSON.stringify(storedRuns));
+  });
 
   const queuePrompt = api.queuePrompt;
-  api.queuePrompt = function (...args) {
-    const sendRequest = () => queuePrompt.apply(this, args);
+  api.queuePrompt = async function (...args) {
     const prompt = args[1]?.output ?? {};
     const executionIds = Object.keys(prompt).filter((id) => prompt[id].class_type?.startsWith("UniSlider"));
-    return executionIds.length ? queueRun(sendRequest, executionIds).finally(onChange) : sendRequest();
-  };
-}
-
-/**
- * Await `sendRequest()`, record the run, and store the outputs that arrived before its response.
- *
- * Front end 1.62 discards those, because it does not know their prompt id yet. A cached slider and Pick are that fast.
- */
-async function queueRun(sendRequest, executionIds) {
-  const workflow = getActiveWorkflow();
-  const nodes = executionIds.map((id) => [id, findNodeByExecutionId(id)]).filter(([, node]) => node);
-  const digests = Object.fromEntries(nodes.map(([id, node]) => [id, computeInputDigest(node)]));
-  const run = { workflowKey: getWorkflowKey(workflow), digests };
-  const earlyEvents = [];
-  const recordEvent = (event) => earlyEvents.push(event);
-  const eventTypes = ["executed", ...RUN_END_EVENTS];
-  for (const type of eventTypes) api.addEventListener(type, recordEvent);
-  try {
-    const response = await sendRequest();
-    if (!workflow) return response;
-    runs.set(response.prompt_id, run);
-    for (const { type, detail } of earlyEvents.filter(({ detail }) => detail.prompt_id === response.prompt_id)) {
-      if (type !== "executed") runs.delete(response.prompt_id);
-      if (!detail.output) continue;
-      recordPreviewOrigin(run, detail.display_node ?? detail.node, detail.output);
-      setNodeOutput(workflow, detail.display_node ?? detail.node, detail.output);
-    }
+    if (!executionIds.length) return queuePrompt.apply(this, args);
+    const { activeWorkflow } = app.extensionManager.workflow;
+    const nodes = executionIds.map((id) => [id, findNodeByExecutionId(id)]).filter(([, node]) => node);
+    await updateFileVersions();
+    const digests = Object.fromEntries(nodes.map(([id, node]) => [id, computeInputDigest(node)]));
+    const response = await queuePrompt.apply(this, args);
+    const run = { promptId: response.prompt_id, digests, outputs: {} };
+    // The key changes when the user saves the workflow under a name.
+    Object.defineProperty(run, "workflowKey", { get: () => getWorkflowKey(activeWorkflow), enumerable: true });
+    runs.push(run);
+    synchronizeOutputs().finally(onChange);
     return response;
-  } finally {
-    for (const type of eventTypes) api.removeEventListener(type, recordEvent);
-  }
+  };
 }

@@ -2,7 +2,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { createMounter } from "./app_mode.js";
-import { deleteNodeOutput, getNodeOutput } from "./node_outputs.js";
+import { getNodeOutput } from "./node_outputs.js";
 import { addDomWidget, chainCallback, findWidget } from "./node_widgets.js";
 import { getProgressUrl, isPreviewCurrent } from "./run_events.js";
 
@@ -30,15 +30,14 @@ function isInputLinked(node, name) {
 }
 
 /** Return the function that gives the content of a JSON file in `temp`, or null until it is loaded. */
-function createFileLoader(onLoad, onMissing) {
+function createFileLoader(onLoad) {
   let file = {};
   return (name) => {
     if (!name) return null;
     if (name !== file.name) {
       const requestedFile = (file = { name, content: null });
       api.fetchApi(`/view?${new URLSearchParams({ filename: name, type: "temp" })}`).then(async (response) => {
-        if (response.ok) requestedFile.content = await response.json();
-        else if (requestedFile === file) onMissing();
+        if (response.ok) requestedFile.content = await response.json(); // A restart of ComfyUI clears `temp`.
         onLoad();
       });
     }
@@ -87,8 +86,8 @@ export function addScrubberWidget(node, scheduleRefresh) {
     },
     onCommit: captureUndoStep,
   });
-  // A restart of ComfyUI clears `temp`.
-  const [loadPreview, loadFrame] = [0, 1].map(() => createFileLoader(scheduleRefresh, () => deleteNodeOutput(node)));
+  const loadPreview = createFileLoader(scheduleRefresh);
+  const loadFrame = createFileLoader(scheduleRefresh);
   const container = document.createElement("div");
   addDomWidget(node, "scrubber", container, { getMinHeight: () => MIN_HEIGHT }).label = "slider";
   const mountScrubber = createMounter(container, scrubber.element);
@@ -111,7 +110,7 @@ export function addScrubberWidget(node, scheduleRefresh) {
     const isStale = Boolean(preview) && !isPreviewCurrent(node, record.preview);
     scrubber.setState({
       preview,
-      notes: preview ? [...hints.filter(Boolean), ...record.notes] : [],
+      messages: preview ? [...hints.filter(Boolean), ...record.warnings] : [],
       progressUrl: getProgressUrl(node),
       isLocked: false,
       isApproximate: false,

@@ -1,10 +1,9 @@
-// Adds the scrubber and the notes to the pack's nodes, and redraws them from the nodes' latest outputs.
+// Adds the scrubber and the messages to the pack's nodes, and redraws them from the nodes' latest outputs.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { chainCallback, findWidget } from "./node_widgets.js";
-import { restoreSessionOutputs, saveSessionOutputs } from "./node_outputs.js";
-import { addNotesWidget } from "./notes_widget.js";
-import { restoreRunOutputs, trackRuns } from "./run_events.js";
+import { chainCallback, findWidget, listNodes } from "./node_widgets.js";
+import { addMessageWidget } from "./message_widget.js";
+import { synchronizeOutputs, trackRuns } from "./run_events.js";
 import { listSavedSliders, trackSavedSliders } from "./saved_sliders.js";
 import { addScrubberWidget } from "./scrubber_widget.js";
 
@@ -13,12 +12,12 @@ const WIDGET_FACTORIES = {
   UniSliderMorph: addScrubberWidget,
   UniSliderPick: addScrubberWidget,
   UniSliderLoad: addScrubberWidget,
-  UniSliderEdit: addNotesWidget,
-  UniSliderEditDirectory: addNotesWidget,
-  UniSliderAnimate: addNotesWidget,
-  UniSliderFrames: addNotesWidget,
-  UniSliderGrid: addNotesWidget,
-  UniSliderSave: addNotesWidget,
+  UniSliderEdit: addMessageWidget,
+  UniSliderEditDirectory: addMessageWidget,
+  UniSliderAnimate: addMessageWidget,
+  UniSliderFrames: addMessageWidget,
+  UniSliderGrid: addMessageWidget,
+  UniSliderSave: addMessageWidget,
 };
 
 // No event reports every change of a widget, such as a keystroke, an upload or one that a script makes.
@@ -33,10 +32,9 @@ function scheduleRefresh() {
   isRefreshScheduled = true;
   requestAnimationFrame(() => {
     isRefreshScheduled = false;
-    restoreSessionOutputs();
-    for (const graph of [app.rootGraph, ...app.rootGraph.subgraphs.values()]) {
-      for (const node of graph.nodes) refreshFunctionByNode.get(node)?.();
-      graph.nodes.forEach(listSavedSliders);
+    for (const node of listNodes()) {
+      refreshFunctionByNode.get(node)?.();
+      listSavedSliders(node);
     }
   });
 }
@@ -54,7 +52,6 @@ const extension = {
     setInterval(scheduleRefresh, REFRESH_INTERVAL_MS);
     trackRuns(scheduleRefresh);
     trackSavedSliders();
-    window.addEventListener("pagehide", saveSessionOutputs);
   },
   nodeCreated(node) {
     const addWidget = WIDGET_FACTORIES[node.comfyClass];
@@ -67,7 +64,7 @@ const extension = {
   },
   onNodeOutputsUpdated: scheduleRefresh,
   afterLoadGraph() {
-    restoreRunOutputs().finally(scheduleRefresh);
+    synchronizeOutputs().finally(scheduleRefresh);
   },
 };
 

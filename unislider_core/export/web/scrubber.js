@@ -86,7 +86,7 @@ const SLIDER_KEY_PATTERN = /^(Arrow|Home$|End$|Page| $)/;
 
 const INITIAL_STATE = {
   preview: null, // see `createFrameRenderer`; its `stops` are {value, progress, step?, file?}, evenly spaced in value
-  notes: [],
+  messages: [],
   value: 0.5,
   isLocked: false, // the user cannot change `value`
   isStale: false, // the inputs have changed since the frames were made
@@ -135,7 +135,7 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
   const element = document.createElement("div");
   const root = element.attachShadow({ mode: "open" });
   root.innerHTML = MARKUP;
-  const [stage, canvas, overlay, message, graph, handle, readout, compareButton, fileLink, downloadButton, notes] =
+  const [stage, canvas, overlay, message, graph, handle, readout, compareButton, fileLink, downloadButton, footer] =
     ".stage canvas img p svg input output .compare a .download small".split(" ").map((name) => root.querySelector(name));
   fileLink.hidden = downloadButton.hidden = !hasDownloads;
 
@@ -176,7 +176,7 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
     handle.disabled = !preview || state.isLocked;
     compareButton.disabled = !preview;
     stage.classList.toggle("enabled", !handle.disabled);
-    notes.textContent = state.notes.join(" ");
+    footer.textContent = state.messages.join(" ");
 
     const stops = preview?.stops ?? [];
     const isDiscrete = preview && !preview.frames;
@@ -200,7 +200,7 @@ export function createScrubber({ onInput, onCommit, placeholder = "", hasDownloa
   }
 
   function setState(changes) {
-    const isSame = ([name, value]) => value === state[name] || (name === "notes" && `${value}` === `${state.notes}`);
+    const isSame = ([name, value]) => (Array.isArray(value) ? `${value}` === `${state[name]}` : value === state[name]);
     if (Object.entries(changes).every(isSame)) return;
     Object.assign(state, changes);
     render();

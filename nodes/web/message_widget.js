@@ -15,7 +15,7 @@ function createPageLink(route) {
 }
 
 /** Add the widget to `node`, and return the function that redraws it. */
-export function addNotesWidget(node) {
+export function addMessageWidget(node) {
   const element = document.createElement("div");
   element.style.cssText = `max-height: ${MAX_HEIGHT}px; overflow: auto; font: 12px system-ui, sans-serif;
     overflow-wrap: anywhere; white-space: pre-line; user-select: text`;
