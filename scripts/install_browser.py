@@ -14,16 +14,17 @@ FRONTEND_ROOT = Path(
 
 
 def find_system_chromium() -> str | None:
-    return os.environ.get("CHROMIUM") or shutil.which("chromium")
+    """The headless shell draws no browser window, which the full browser does for each new context."""
+    return os.environ.get("CHROMIUM") or shutil.which("chromium-headless-shell") or shutil.which("chromium")
 
 
 def install_chromium() -> None:
     """Install Debian's Chromium when run as root, and Playwright's otherwise."""
     if shutil.which("apt-get") and os.geteuid() == 0:
         subprocess.run(["apt-get", "-qq", "update"], check=True)
-        subprocess.run(["apt-get", "-qq", "install", "--no-install-recommends", "chromium"], check=True)
+        subprocess.run(["apt-get", "-qq", "install", "--no-install-recommends", "chromium-headless-shell"], check=True)
     else:
-        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
+        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium-headless-shell"], check=True)
 
 
 def install_frontend() -> None:

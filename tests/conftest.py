@@ -82,9 +82,8 @@ def comfyui_base_directory(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(comfyui_base_directory):
     extra_packs = [Path(directory)] if (directory := os.environ.get("COMFYUI_GGUF_DIR")) else []
-    with start_comfyui(
-        comfyui_base_directory, "--cache-classic", "--preview-method", "auto", extra_packs=extra_packs
-    ) as running_server:
+    flags = ["--cache-lru", "100", "--preview-method", "auto"]  # tests share their loaders' outputs
+    with start_comfyui(comfyui_base_directory, *flags, extra_packs=extra_packs) as running_server:
         yield running_server
 
 

@@ -16,7 +16,7 @@ from unislider_core import Settings, make_morph_slider, make_slider, pick, save_
 from unislider_core.canvas.canvas import Canvas
 from unislider_core.correspondence.estimation import Correspondence
 from unislider_core.export.html import encode_data_url, render_html_page
-from unislider_core.export.preview import make_preview
+from unislider_core.export.preview import get_preview, make_preview
 from unislider_core.images.source_image import SourceImage
 from unislider_core.morph.path import KeyframePath
 from unislider_core.pipeline.slider import Stop
@@ -26,15 +26,17 @@ MAX_PREVIEW_ERROR = 4  # 8-bit levels
 STEPS = [0, 0.1, 0.6, 0.2, 0.1]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page(browser):
+    """Each test loads its own document. A new page would start a new process."""
     with browser.new_context(viewport={"width": 600, "height": 700}) as context:
         yield context.new_page()
 
 
 @pytest.fixture(scope="module")
 def adapter_slider(editor, source_image):
-    return make_slider(editor, source_image, "Make it night", Settings(frames=3, megapixels=0.012, distance="rmse"))
+    settings = Settings(frames=3, megapixels=0.012, distance="rmse")
+    return make_slider(editor, resize_image(source_image, 120, 180), "Make it night", settings)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,7 @@ def page_path(adapter_slider, tmp_path_factory):
 
 
 def show_slider(page, slider):
-    preview = make_preview(slider)
+    preview = get_preview(slider)
     page.set_content(render_html_page("Test", '<div class="slider" id="slider"></div>', {"slider": preview}))
 
 
@@ -192,7 +194,7 @@ def test_button_downloads_displayed_frame(page, page_path, tmp_path):
     page.goto(page_path.as_uri())
     expected = read_frame(page, 0.37)
     with page.expect_download() as download_info:
-        page.get_by_role("button", name="Download 451").click()
+        page.get_by_role("button", name="Download 180").click()
     download_info.value.save_as(tmp_path / "frame.png")
     assert download_info.value.suggested_filename == "frame_0.37.png"
     assert compute_level_errors(Image.open(tmp_path / "frame.png"), expected).max() == 0
@@ -204,23 +206,25 @@ def test_link_opens_full_size_file_of_nearest_stop(page, page_path):
     with page.expect_popup() as popup_info:
         page.get_by_role("link", name="Full size at 1.00").click()
     expect(popup_info.value).to_have_url(page_path.with_name("frames").joinpath("002.png").as_uri())
-    expect(popup_info.value.locator("img")).to_have_js_property("naturalWidth", 451)
+    expect(popup_info.value.locator("img")).to_have_js_property("naturalWidth", 180)
 
 
-def test_touch_drag_on_image_scrubs(browser, page_path):
+@pytest.fixture(scope="module")
+def phone_page(browser, page_path):
     with browser.new_context(viewport={"width": 320, "height": 640}, has_touch=True, is_mobile=True) as context:
         page = context.new_page()
         page.goto(page_path.as_uri())
-        y = page.locator(".stage").bounding_box()["y"] + 50
-        session = context.new_cdp_session(page)
-        for event_type, x in [("touchStart", 160), ("touchMove", 200), ("touchMove", 226)]:
-            session.send("Input.dispatchTouchEvent", {"type": event_type, "touchPoints": [{"x": x, "y": y}]})
-        expect(page.locator("output")).to_contain_text("value 1.00")
+        yield page
 
 
-def test_controls_are_44_pixels_high_on_touch_screen(browser, page_path):
-    with browser.new_context(has_touch=True, is_mobile=True) as context:
-        page = context.new_page()
-        page.goto(page_path.as_uri())
-        assert page.get_by_label("value").bounding_box()["height"] >= 44
-        assert min(button.bounding_box()["height"] for button in page.get_by_role("button").all()) >= 44
+def test_touch_drag_on_image_scrubs(phone_page):
+    y = phone_page.locator(".stage").bounding_box()["y"] + 50
+    session = phone_page.context.new_cdp_session(phone_page)
+    for event_type, x in [("touchStart", 160), ("touchMove", 200), ("touchMove", 226)]:
+        session.send("Input.dispatchTouchEvent", {"type": event_type, "touchPoints": [{"x": x, "y": y}]})
+    expect(phone_page.locator("output")).to_contain_text("value 1.00")
+
+
+def test_controls_are_44_pixels_high_on_touch_screen(phone_page):
+    assert phone_page.get_by_label("value").bounding_box()["height"] >= 44
+    assert min(button.bounding_box()["height"] for button in phone_page.get_by_role("button").all()) >= 44

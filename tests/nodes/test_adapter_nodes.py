@@ -1,5 +1,6 @@
 """Load Adapter, Apply Strength and LoRA Axis, in a real ComfyUI."""
 
+import re
 import shutil
 
 import pytest
@@ -41,6 +42,26 @@ def test_stock_sampler_with_the_adapter_matches_edit(server, small_image, adapte
     assert (actual - expected).abs().max() < MAX_FRAME_ERROR
 
 
+def render_patched_frames(server, image, unet, offload):
+    """Return a slider's frames from a MODEL with a stock LoRA, and the output of GetPatchCount."""
+    graph = Graph()
+    components = graph.add_klein_loaders(unet)
+    model = graph.add(
+        "LoraLoaderModelOnly", model=components["model"], lora_name="adapter-shared.safetensors", strength_model=0.05
+    )
+    model = graph.add("PatchCountingModel", model=model, offload=offload)
+    backbone = add_comfy_backbone(graph, components | {"model": model})
+    slider = add_slider(graph, backbone, server.add_image_input(graph, image), placement="uniform")
+    images = get_output_link(slider, 1)
+    probe = graph.add("GetPatchCount", model=model, after=images)
+    return server.compute_tensors(graph, images)[0], server.outputs[probe[0]]
+
+
+@pytest.fixture(scope="module")
+def fp32_frames(server, small_image):
+    return render_patched_frames(server, small_image, "klein.safetensors", False)[0]
+
+
 @pytest.mark.parametrize(
     ("unet", "offload"),
     [
@@ -49,51 +70,46 @@ def test_stock_sampler_with_the_adapter_matches_edit(server, small_image, adapte
         pytest.param("klein.gguf", False, marks=requires_gguf),
     ],
 )
-def test_quantised_or_offloaded_model_with_a_lora_is_patched_once(server, source_image, unet, offload):
-    def render_frames(unet, offload):
-        graph = Graph()
-        components = graph.add_klein_loaders(unet)
-        model = graph.add(
-            "LoraLoaderModelOnly",
-            model=components["model"],
-            lora_name="adapter-shared.safetensors",
-            strength_model=0.05,
-        )
-        model = graph.add("PatchCountingModel", model=model, offload=offload)
-        backbone = add_comfy_backbone(graph, components | {"model": model})
-        slider = add_slider(graph, backbone, server.add_image_input(graph, source_image), frames=4, placement="uniform")
-        images = get_output_link(slider, 1)
-        probe = graph.add("GetPatchCount", model=model, after=images)
-        return server.compute_tensors(graph, images)[0], server.outputs[probe[0]]
-
-    expected, _ = render_frames("klein.safetensors", False)
-    actual, probe_output = render_frames(unet, offload)
-    assert (actual - expected).abs().mean() < 0.1 * (expected[-1] - expected[0]).abs().mean()
+def test_quantised_or_offloaded_model_with_a_lora_is_patched_once(server, small_image, fp32_frames, unet, offload):
+    actual, probe_output = render_patched_frames(server, small_image, unet, offload)
+    assert (actual - fp32_frames).abs().mean() < 0.1 * (fp32_frames[-1] - fp32_frames[0]).abs().mean()
     assert actual.mean((1, 2, 3)).diff().lt(0).all()
     assert probe_output == {"max_patch_count": [1], "offloaded": [offload]}
 
 
+@pytest.fixture(scope="module")
+def shallow_file_name(server):
+    """The name of a transformer and of its adapter without single-stream blocks, which halves the tracing."""
+    for path in ("diffusion_models/klein.safetensors", f"loras/{ADAPTER_NAME}"):
+        path = server.base_directory / "models" / path
+        weights = {key: weight for key, weight in load_file(path).items() if not re.search(r"single_\w*blocks", key)}
+        save_file(weights, path.with_name("shallow.safetensors"))
+    return "shallow.safetensors"
+
+
 @pytest.mark.parametrize("node_type", ["UniSliderEdit", "UniSliderApplyStrength"])
-def test_adapter_acts_on_a_compiled_model_without_recompiling(server, small_image, node_type):
+def test_adapter_acts_on_a_compiled_model_without_recompiling(server, small_image, shallow_file_name, node_type):
     def render_frame(strength, is_compiled):
         graph = Graph()
-        components = graph.add_klein_loaders()
+        components = graph.add_klein_loaders(shallow_file_name)
         image_link = server.add_image_input(graph, small_image)
         if is_compiled:
             components["model"] = graph.add("CompiledModel", model=components["model"])
         if node_type == "UniSliderEdit":
-            edit = add_raw_edit(graph, add_comfy_backbone(graph, components), image_link, small_image, strength)
+            backbone = add_comfy_backbone(graph, components, shallow_file_name)
+            edit = add_raw_edit(graph, backbone, image_link, small_image, strength)
         else:
-            model = graph.add(node_type, model=components["model"], adapter=ADAPTER_NAME, strength=strength)
+            model = graph.add(node_type, model=components["model"], adapter=shallow_file_name, strength=strength)
             edit = add_stock_edit(graph, components | {"model": model}, image_link)
         probe = graph.add("GetCompiledGraphCount", after=edit)
         return server.compute_tensors(graph, edit)[0], server.outputs[probe[0]]["graph_count"][0]
 
     expected, _ = render_frame(0.6, is_compiled=False)
-    render_frame(1, is_compiled=True)  # traces a graph without hooks
+    full_edit, _ = render_frame(1, is_compiled=True)  # traces a graph without hooks
     _, expected_graph_count = render_frame(0.2, is_compiled=True)
     actual, graph_count = render_frame(0.6, is_compiled=True)
     assert (actual - expected).abs().max() < MAX_FRAME_ERROR
+    assert (actual - full_edit).abs().max() > 0.01
     assert graph_count == expected_graph_count >= 2
 
 
@@ -103,10 +119,6 @@ def test_stock_sampler_is_unchanged_after_an_edit(server, small_image, failure_m
         graph = Graph()
         image_link = server.add_image_input(graph, small_image)
         return server.compute_tensors(graph, add_stock_edit(graph, graph.add_klein_loaders(), image_link, "Add fog"))[0]
-
-    def cancel_edit(event):
-        if failure_mode == "cancel" and event["type"] == "executing" and event["data"]["node"] == edit[0]:
-            server.call_later(1.5, "/interrupt")
 
     expected = render_stock_edit()
     graph = Graph()
@@ -120,7 +132,7 @@ def test_stock_sampler_is_unchanged_after_an_edit(server, small_image, failure_m
         server.run(graph)
     else:
         with pytest.raises(NodeError, match={"error": "injected failure", "cancel": "interrupted"}[failure_mode]):
-            server.run(graph, cancel_edit)
+            server.run(graph)
     assert torch.equal(render_stock_edit(), expected)
 
 
@@ -160,7 +172,7 @@ def test_load_adapter_points_to_lora_axis_for_a_lora_without_metadata(server, sm
     graph = Graph()
     backbone = add_comfy_backbone(graph, graph.add_klein_loaders(), style_lora_name)
     slider = add_slider(graph, backbone, server.add_image_input(graph, small_image), frames=2)
-    assert "LoRA Axis" in " ".join(server.run(graph)[slider[0]]["unislider"][0]["notes"])
+    assert "LoRA Axis" in " ".join(server.run(graph)[slider[0]]["unislider"][0]["warnings"])
 
 
 def test_replaced_adapter_file_is_read_again(server, small_image):

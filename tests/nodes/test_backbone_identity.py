@@ -48,6 +48,18 @@ def test_digest_follows_file_contents_not_names_or_node_ids(server):
     assert get_identity_with_lora(server, "adapter-shared.safetensors") != original
 
 
+def test_backbone_that_a_node_expands_to_has_the_identity_of_the_same_graph(server):
+    def get_expanded_identity(unet_name):
+        graph = Graph()
+        node = graph.add("DescribeBackbone", backbone=graph.add("ExpandedBackbone", unet_name=unet_name))
+        return server.run(graph)[node[0]]["backbone"][0]["identity"]
+
+    graph = Graph()
+    expected = get_identity(server, graph, graph.add_klein_loaders())
+    assert get_expanded_identity("klein.safetensors") == expected
+    assert get_expanded_identity("flux-2-klein-4b-fp8.safetensors")["patches_digest"] != expected["patches_digest"]
+
+
 def test_stock_qwen_file_without_lightning_lora_is_rejected(server):
     graph = Graph()
     qwen = graph.add("SmallQwen")

@@ -1,5 +1,6 @@
 """The Edit node, in a real ComfyUI."""
 
+import json
 import re
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 
 from tests.support.comfy_server import Graph, NodeError
 from tests.support.commands import SOURCE_IMAGE_PATH, read_python_samples
-from tests.support.graphs import add_edit, add_miniature_backbone
+from tests.support.graphs import FAST_INPUTS, add_edit, add_miniature_backbone
 from tests.support.paths import REPOSITORY_ROOT
 from tests.support.references import resize_image
 from unislider_core import read_photo
@@ -108,6 +109,7 @@ def test_http_sample_runs(server, tmp_path, monkeypatch):
     Image.open(SOURCE_IMAGE_PATH).resize((90, 60)).save("photo.jpg")
     sample, url_count = re.subn(r"http://[\d.:]+", server.url, read_python_samples("docs/programs.md")[1])
     assert url_count == 1
+    sample = sample.replace('"seed": 0', json.dumps(FAST_INPUTS).strip("{}"))
     exec(sample, {})
     assert Image.open("night.png").size == (90, 60)
     assert np.mean(Image.open("night.png")) < 0.8 * np.mean(Image.open("photo.jpg"))

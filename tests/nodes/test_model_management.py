@@ -13,7 +13,7 @@ from tests.support.random_dreamsim import make_small_downloads
 
 
 @pytest.fixture(scope="module")
-def dreamsim_run(server, source_image):
+def dreamsim_run(server, small_image):
     """The stops, event types and load requests of a slider with the velocity axis's default distance."""
     graph = Graph()
     graph.add("InstallNarrowDreamSim")
@@ -22,7 +22,7 @@ def dreamsim_run(server, source_image):
     components = graph.add_klein_loaders()
     components["model"] = graph.add("RecordLoadRequests", model=components["model"])
     backbone = add_comfy_backbone(graph, components | {"axis": "velocity"}, None)
-    image_link = server.add_image_input(graph, source_image)
+    image_link = server.add_image_input(graph, small_image)
     slider = add_slider(graph, backbone, image_link, distance="auto", spacing="progress", budget=5)
     probe = graph.add("GetLoadRequests", after=get_output_link(slider, 1))
     outputs = server.run(graph)
@@ -68,13 +68,3 @@ def test_released_backbone_leaves_nothing_in_comfyui(server):
     graph = Graph()
     node = graph.add("LoadAndReleaseBackbone")
     assert server.run(graph)[node[0]]["counts"] == [{"added": 3, "stale": 0, "leaked": 0}]
-
-
-def test_only_latest_slider_stays_in_memory(server, small_image):
-    graph = Graph()
-    backbone = add_comfy_backbone(graph, graph.add_klein_loaders())
-    slider = add_slider(graph, backbone, server.add_image_input(graph, small_image), megapixels=0.006, frames=2)
-    probe = graph.add("GetSliderCount", after=get_output_link(slider, 1))
-    for seed in range(3):
-        graph[slider[0]]["inputs"]["seed"] = seed
-        assert server.run(graph)[probe[0]]["slider_count"] == [1]

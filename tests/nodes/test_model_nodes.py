@@ -1,6 +1,7 @@
 """Backbone from Models on ComfyUI's own models, in a real ComfyUI."""
 
 import pytest
+import torch.nn.functional as F
 
 from scripts.install_comfyui import COMFYUI_DIRECTORY
 from tests.support.comfy_server import Graph, NodeError, requires_gguf
@@ -14,7 +15,7 @@ from tests.support.graphs import (
     add_stock_edit,
     get_output_link,
 )
-from tests.support.references import render_raw_frame, resize_image
+from tests.support.references import render_raw_frame
 from unislider_core import ModelSettings, load_editor
 from unislider_core.model_manager import ModelManager
 
@@ -58,13 +59,17 @@ def test_klein_backbone_matches_diffusers_and_the_stock_graph(server, small_imag
 
 
 @pytest.mark.parametrize("reference_method", ["index", "index_timestep_zero"])
-def test_qwen_backbone_matches_the_stock_graph(server, source_image, reference_method):
-    image = resize_image(source_image, 384, 384) * 0.999
+def test_qwen_backbone_matches_the_stock_graph(server, small_image, reference_method):
+    image = small_image[..., :64]
     graph = Graph()
     components = add_qwen_loaders(graph)
     image_link = server.add_image_input(graph, image)
+    # The text encoder takes 384 x 384 pixels. The stock node would resize with another filter than the pack's.
+    large_link = server.add_image_input(
+        graph, *F.interpolate(image[None], 384, mode="bicubic", antialias=True).clamp(0, 1)
+    )
     source = graph.add("VAEEncode", pixels=image_link, vae=components["vae"])
-    positive = graph.add("TextEncodeQwenImageEditPlus", clip=components["clip"], prompt=INSTRUCTION, image1=image_link)
+    positive = graph.add("TextEncodeQwenImageEditPlus", clip=components["clip"], prompt=INSTRUCTION, image1=large_link)
     positive = graph.add("ReferenceLatent", conditioning=positive, latent=source)
     if reference_method != "index":
         positive = graph.add(

@@ -3,16 +3,23 @@
 import json
 
 import pytest
+from PIL import Image
 
 from tests.support.comfy_server import Graph, NodeError
+from tests.support.commands import SOURCE_IMAGE_PATH
 from tests.support.graphs import add_miniature_backbone, add_slider
 
 
+@pytest.fixture(scope="module", autouse=True)
+def write_photo(server):
+    Image.open(SOURCE_IMAGE_PATH).resize((72, 48)).save(server.base_directory / "input/save.png")
+
+
 def run_save(server, folder_prefix, seed=0):
-    """Save a slider of the 451 x 300 cat.jpg, and return the node's UI output."""
+    """Save a slider of the 72 x 48 photo, and return the node's UI output."""
     graph = Graph()
     slider = add_slider(
-        graph, add_miniature_backbone(graph), graph.add("LoadImage", image="cat.jpg"), seed=seed, frames=2
+        graph, add_miniature_backbone(graph), graph.add("LoadImage", image="save.png"), seed=seed, frames=2
     )
     save_id, _ = graph.add("UniSliderSave", slider=slider, folder_prefix=folder_prefix)
     return server.run(graph)[save_id]
@@ -24,9 +31,9 @@ def read_saved_seeds(server, pattern):
 
 
 def test_each_save_gets_next_number(server):
-    for seed in (1, 2):
+    for seed in (0, 1):
         run_save(server, "夜/cat", seed)
-    assert read_saved_seeds(server, "夜/cat_0000[12]_") == [1, 2]
+    assert read_saved_seeds(server, "夜/cat_0000[12]_") == [0, 1]
 
 
 def test_prefix_outside_output_directory_is_rejected(server):
@@ -35,9 +42,9 @@ def test_prefix_outside_output_directory_is_rejected(server):
 
 
 def test_prefix_with_trailing_slash_can_be_saved_twice(server):
-    for seed in (1, 2):
+    for seed in (0, 1):
         run_save(server, "shots/", seed)
-    assert read_saved_seeds(server, "shots_0000[12]_") == [1, 2]
+    assert read_saved_seeds(server, "shots_0000[12]_") == [0, 1]
 
 
 @pytest.mark.parametrize(("prefix", "name"), [("", "UniSlider"), (".cat", "cat")])
@@ -63,11 +70,11 @@ def test_exact_pick_without_model_names_input_to_connect(server):
     (directory,) = run_save(server, "exact")["unislider_directories"]
     graph = Graph()
     pick = graph.add("UniSliderPick", slider=graph.add("UniSliderLoad", directory=directory), value=0.3, exact=True)
-    assert "backbone input of UniSlider Load" in server.run(graph)[pick[0]]["unislider"][0]["notes"][-1]
+    assert "backbone input of UniSlider Load" in server.run(graph)[pick[0]]["unislider"][0]["warnings"][-1]
 
 
 def test_prefix_expands_image_size(server):
-    assert run_save(server, "size_%width%x%height%")["text"] == ["Saved 2 frames to output/size_451x300_00001_"]
+    assert run_save(server, "size_%width%x%height%")["text"] == ["Saved 2 frames to output/size_72x48_00001_"]
 
 
 def test_page_route_rejects_changed_file(server):

@@ -1,9 +1,11 @@
 """A pick never renders the slider again, in ComfyUI's default cache with less free RAM than its headroom."""
 
+import copy
+
 import pytest
 
 from tests.support.comfy_server import Graph
-from tests.support.graphs import add_miniature_backbone, add_slider, get_output_link
+from tests.support.graphs import add_comfy_backbone, add_miniature_backbone, add_slider, get_output_link
 
 
 def replace_cache(server, cache_type, headroom_gigabytes):
@@ -22,17 +24,23 @@ def list_executed_types(server, graph):
 def apply_ram_pressure(server):
     replace_cache(server, "RAM_PRESSURE", 100_000)
     yield
-    replace_cache(server, "CLASSIC", 0)
+    replace_cache(server, "LRU", 0)
 
 
-@pytest.fixture
-def graph(server, small_image):
-    """A slider whose `images` output is not used, and Pick. It has run once."""
+@pytest.fixture(scope="module")
+def shared_graph(server, small_image):
     graph = Graph()
     slider = add_slider(graph, add_miniature_backbone(graph), server.add_image_input(graph, small_image), frames=2)
     graph.add("UniSliderPick", slider=slider, value=0.3)
     assert list_executed_types(server, graph)[-2:] == ["UniSliderAdaptiveSlider", "UniSliderPick"]
     return graph
+
+
+@pytest.fixture
+def graph(server, shared_graph):
+    """A slider whose `images` output is not used, and Pick. It is the latest run."""
+    server.run(shared_graph)
+    return copy.deepcopy(shared_graph)
 
 
 def test_only_pick_runs_again(server, graph):
@@ -73,3 +81,15 @@ def test_morph_does_not_run_its_upstream_graph_again(server, small_image):
     graph.add("UniSliderPick", slider=slider, value=0.3)
     server.run(graph)
     assert list_executed_types(server, graph) == ["UniSliderPick"]
+
+
+def test_only_latest_slider_stays_in_memory(server, small_image, request):
+    request.addfinalizer(lambda: replace_cache(server, "RAM_PRESSURE", 100_000))
+    replace_cache(server, "CLASSIC", 0)  # it keeps no earlier run's outputs
+    graph = Graph()
+    backbone = add_comfy_backbone(graph, graph.add_klein_loaders())
+    slider = add_slider(graph, backbone, server.add_image_input(graph, small_image), frames=2)
+    probe = graph.add("GetSliderCount", after=get_output_link(slider, 1))
+    for seed in range(3):
+        graph[slider[0]]["inputs"]["seed"] = seed
+        assert server.run(graph)[probe[0]]["slider_count"] == [1]

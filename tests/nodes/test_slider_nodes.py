@@ -28,7 +28,7 @@ def test_pick_outputs_24_megapixel_retouch_at_full_size(server, source_image):
     change_mask[:, rows, columns] = 0
     assert torch.equal(image, large_image)
     assert change_mask.max() == 0
-    assert "within 1 GB" in " ".join(server.outputs[slider[0]]["unislider"][0]["notes"])
+    assert "within 1 GB" in " ".join(server.outputs[slider[0]]["unislider"][0]["warnings"])
 
 
 @pytest.mark.parametrize(("axis", "is_morph"), [("auto", True), ("velocity", False)])
@@ -60,18 +60,20 @@ def test_mask_follows_exif_orientation(server, source_image):
     rotated_image.save(server.base_directory / "input/rotated.png", exif=exif)
     graph = Graph()
     image = graph.add("LoadImage", image="rotated.png")
-    slider = add_slider(graph, add_miniature_backbone(graph), image, mask=get_output_link(image, 1), align=True)
+    slider = add_slider(
+        graph, add_miniature_backbone(graph), image, mask=get_output_link(image, 1), align=True, frames=2
+    )
     (frames,) = server.compute_tensors(graph, get_output_link(slider, 1))
     is_changed = (frames[-1].movedim(-1, 0) - source_image).abs().amax(0) > 1e-6
     assert not is_changed[alpha[0] == 1].any()
     assert is_changed[alpha[0] == 0].float().mean() > 0.9
 
 
-def test_references_change_the_frames(server, source_image):
+def test_references_change_the_frames(server, small_image):
     graph = Graph()
     backbone = add_miniature_backbone(graph)
-    image = server.add_image_input(graph, source_image)
-    references = server.add_image_input(graph, 1 - source_image)
+    image = server.add_image_input(graph, small_image)
+    references = server.add_image_input(graph, 1 - small_image)
     sliders = [add_slider(graph, backbone, image, frames=2, **inputs) for inputs in ({}, {"references": references})]
     assert not torch.equal(*server.compute_tensors(graph, *(get_output_link(slider, 1) for slider in sliders)))
 

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import torch
 import websocket
+from PIL import Image
 
 from scripts.install_browser import FRONTEND_ROOT
 from scripts.install_comfyui import COMFYUI_DIRECTORY
@@ -185,7 +186,7 @@ def _copy_input_images(input_directory):
     shutil.copy(COMFYUI_DIRECTORY / "input/example.png", input_directory)
     shutil.copy(REPOSITORY_ROOT / "photos/cat.jpg", input_directory)
     for name in ("cat.jpg", "rocket.jpg"):
-        shutil.copy(REPOSITORY_ROOT / "photos" / name, input_directory / "photos")
+        Image.open(REPOSITORY_ROOT / "photos" / name).reduce(4).save(input_directory / "photos" / name)
 
 
 def wait_until_listening(server):
@@ -195,5 +196,5 @@ def wait_until_listening(server):
             server.request_json("/queue")
             return server
         except OSError:
-            time.sleep(0.3)
+            time.sleep(0.1)
     raise RuntimeError((server.base_directory / "log.txt").read_text())

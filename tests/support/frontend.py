@@ -1,6 +1,7 @@
 """ComfyUI's real front end, in Chromium."""
 
 import json
+import time
 import uuid
 from contextlib import contextmanager
 
@@ -89,6 +90,8 @@ class Frontend:
     def wait_for_run_end(self):
         detail = self.page.wait_for_function("window.runEndEvent", polling=100).json_value()
         assert "exception_message" not in detail, detail["exception_message"]
+        while not self.server.request_json(f"/history/{detail['prompt_id']}"):  # it is stored after the event
+            time.sleep(0.01)
         self.wait_for_redraw()
 
     def run_workflow(self):
@@ -106,10 +109,9 @@ class Frontend:
         return read_displayed_image(self.locate_scrubber(node_type))
 
     def get_saved_image_path(self):
-        """Return the path of the only file that Save Image wrote in the active workflow's latest run."""
-        (file_record,) = json.loads(
-            self.page.evaluate("JSON.stringify(app.nodeOutputs[findNode('SaveImage').id].images)")
-        )
+        """Return the path of the only file that Save Image wrote in the latest run."""
+        prompt_id, node_id = self.page.evaluate("[runEndEvent.prompt_id, String(findNode('SaveImage').id)]")
+        (file_record,) = self.server.request_json(f"/history/{prompt_id}")[prompt_id]["outputs"][node_id]["images"]
         return self.server.get_file_path(file_record)
 
     def add_node(self, node_type, position):

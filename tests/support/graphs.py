@@ -6,7 +6,7 @@ ADAPTER_NAME = "adapter.safetensors"
 INSTRUCTION = "Make it night"
 IMAGE_SIZE = (64, 80)  # of the `small_image` fixture
 MAX_FRAME_ERROR = 3e-4  # a keyframe is stored in float16, which rounds by up to 2.4e-4
-FAST_INPUTS = {"megapixels": 0.012, "distance": "rmse", "seed": 0}
+FAST_INPUTS = {"megapixels": 0.006, "distance": "rmse", "seed": 0}
 
 
 def add_miniature_backbone(graph):

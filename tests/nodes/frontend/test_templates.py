@@ -13,6 +13,7 @@ from tests.support.frontend import TEMPLATE_DIRECTORY
 from tests.support.graphs import ADAPTER_NAME
 from tests.support.paths import REPOSITORY_ROOT
 from tests.support.references import resize_image
+from tests.support.widgets import both_renderers
 from unislider_core import Settings, read_photo, to_image
 
 TEMPLATE_PATHS = sorted(TEMPLATE_DIRECTORY.glob("*.json"))
@@ -32,17 +33,16 @@ SMALL_INPUTS = {
     "frames": 2,
     "budget": 2,
 }
-MINIATURE_MEGAPIXELS = 0.012
+MINIATURE_MEGAPIXELS = 0.006
 parametrize_templates = pytest.mark.parametrize("path", TEMPLATE_PATHS, ids=lambda path: path.stem)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def prepare_frontend(frontend, source_image):
-    frontend.set_setting("Comfy.VueNodes.Enabled", False)  # the classic canvas opens a workflow faster
+def write_masked_photo(server, source_image):
     alpha = torch.ones(1, 96, 144)
     alpha[:, 16:80, 32:112] = 0
     masked_image = to_image(torch.cat([resize_image(source_image, 96, 144), alpha]))
-    masked_image.save(frontend.server.base_directory / "input/masked.png")
+    masked_image.save(server.base_directory / "input/masked.png")
 
 
 def read_workflow(path):
@@ -79,7 +79,7 @@ def list_saved_images(server, graph_json):
     [*TEMPLATE_PATHS, *RELEASED_WORKFLOW_PATHS],
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
-def test_workflow_runs_with_its_widget_values(frontend, path):
+def test_workflow_runs_with_its_widget_values(frontend, is_vue, path):
     workflow = read_workflow(path)
     frontend.open_workflow(workflow)
     script = "(ids) => ids.map((id) => app.rootGraph.getNodeById(id).widgets.map((widget) => widget.value))"
@@ -92,10 +92,8 @@ def test_workflow_runs_with_its_widget_values(frontend, path):
     assert list_saved_images(frontend.server, json.dumps(graph, sort_keys=True))
 
 
-@pytest.mark.parametrize("is_vue", [False, True], ids=["classic", "vue"])
-def test_template_nodes_can_be_copied(frontend, is_vue, request):
-    request.addfinalizer(lambda: frontend.set_setting("Comfy.VueNodes.Enabled", False))
-    frontend.set_setting("Comfy.VueNodes.Enabled", is_vue)
+@both_renderers
+def test_template_nodes_can_be_copied(frontend, is_vue):
     workflow = read_workflow(TEMPLATE_DIRECTORY / "UniSlider first slider.json")
     frontend.open_workflow(workflow)
     frontend.page.locator("#graph-canvas").focus()
@@ -139,13 +137,14 @@ def test_template_links_its_model_files(path):
 
 
 @pytest.fixture(scope="module")
-def miniature_frames(frontend):
-    """[11, 3, H, W], from the miniature's template with only the working size changed."""
+def miniature_frames(frontend, is_vue):
+    """[11, 3, H, W], from the miniature's template with only the photo's size and the working size changed."""
     frontend.open_workflow(read_workflow(TEMPLATE_DIRECTORY / "UniSlider miniature.json"))
     graph = frontend.get_api_graph()
     (slider_id,) = (node_id for node_id, node in graph.items() if node["class_type"] == "UniSliderAdaptiveSlider")
     assert graph[slider_id]["inputs"]["megapixels"] == Settings.megapixels
     graph[slider_id]["inputs"]["megapixels"] = MINIATURE_MEGAPIXELS
+    graph[graph[slider_id]["inputs"]["image"][0]]["inputs"]["image"] = "small_cat.png"
     return frontend.server.compute_tensors(graph, [slider_id, 1])[0].movedim(-1, 1)
 
 
@@ -155,7 +154,7 @@ def test_miniature_template_changes_visibly_at_every_stop(miniature_frames):
 
 
 def test_miniature_template_equals_render_command(miniature_frames, tmp_path):
-    source_path = tmp_path / "source.png"  # ComfyUI's JPEG decoder differs from the command's
+    source_path = tmp_path / "source.png"
     to_image(miniature_frames[0]).save(source_path)
     flags = ["--model", "miniature", "--megapixels", MINIATURE_MEGAPIXELS, "--out", tmp_path / "out"]
     run_module("unislider_core", "render", source_path, "Make it night", *flags)
