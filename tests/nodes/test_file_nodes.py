@@ -1,4 +1,4 @@
-"""The Load node, in a real ComfyUI."""
+"""The Load node and the versions of files, in a real ComfyUI."""
 
 import shutil
 
@@ -46,3 +46,17 @@ def test_slider_outside_output_is_refused(server):
     graph.add("UniSliderLoad", directory=str(VERSION_1_SLIDER))
     with pytest.raises(NodeError, match="must be a path inside"):
         server.run(graph)
+
+
+def test_file_version_changes_when_lora_is_replaced(server):
+    path = server.base_directory / "models/loras/versioned.safetensors"
+    path.write_bytes(b"first")
+    initial_versions = server.request_json("/unislider/file_versions", [path.name])
+    assert server.request_json("/unislider/file_versions", [path.name]) == initial_versions
+    path.write_bytes(b"second")
+    assert server.request_json("/unislider/file_versions", [path.name]) != initial_versions
+
+
+def test_file_outside_input_and_loras_has_no_version(server):
+    names = ["../log.txt", "../../log.txt", str(server.base_directory / "log.txt")]
+    assert not any(any(versions) for _, versions in server.request_json("/unislider/file_versions", names))

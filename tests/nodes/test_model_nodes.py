@@ -38,12 +38,14 @@ def describe_backbone(server, graph, components):
 
 
 def test_klein_backbone_matches_diffusers_and_the_stock_graph(server, small_image):
+    image = small_image[..., :64]  # the smallest working size, because the stock VAE is slow
     graph = Graph()
     components = graph.add_klein_loaders(stock_vae=True)
-    image_link = server.add_image_input(graph, small_image)
+    image_link = server.add_image_input(graph, image)
     backbone = add_comfy_backbone(graph, components)
-    edits = [add_raw_edit(graph, backbone, image_link, small_image, strength) for strength in (1, 0.4)]
-    frames = server.compute_tensors(graph, add_stock_edit(graph, components, image_link), *edits)
+    edits = [add_raw_edit(graph, backbone, image_link, image, strength) for strength in (1, 0.4)]
+    stock_link = graph.add_reference_edit(*components.values(), image_link, INSTRUCTION, image.shape[1:])
+    frames = server.compute_tensors(graph, stock_link, *edits)
     stock_edit, full_edit, partial_edit = (frame.movedim(-1, 1) for frame in frames)
     diffusers_editor = load_editor(
         ModelSettings(str(server.base_directory / "models/diffusion_models/klein.safetensors"), "fp32"),
@@ -51,10 +53,8 @@ def test_klein_backbone_matches_diffusers_and_the_stock_graph(server, small_imag
         model_manager=ModelManager("cpu", COMFYUI_DIRECTORY / "models"),
     )
     assert (full_edit - stock_edit).abs().max() < MAX_FRAME_ERROR
-    assert (full_edit - render_raw_frame(diffusers_editor, small_image, INSTRUCTION, 1.0)).abs().max() < MAX_FRAME_ERROR
-    assert (
-        partial_edit - render_raw_frame(diffusers_editor, small_image, INSTRUCTION, 0.4)
-    ).abs().max() < MAX_FRAME_ERROR
+    assert (full_edit - render_raw_frame(diffusers_editor, image, INSTRUCTION, 1.0)).abs().max() < MAX_FRAME_ERROR
+    assert (partial_edit - render_raw_frame(diffusers_editor, image, INSTRUCTION, 0.4)).abs().max() < MAX_FRAME_ERROR
     assert (partial_edit - full_edit).abs().max() > 0.01
 
 

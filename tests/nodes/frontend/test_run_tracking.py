@@ -142,6 +142,8 @@ def test_reload_during_run_keeps_page_link_and_then_shows_new_slider(frontend, p
     night_image = frontend.read_displayed_image()
     link = frontend.page.get_by_role("link", name="Open the page")
     page_url = link.get_attribute("href")
+    store = frontend.page.evaluate_handle("app.extensionManager.workflow")
+    store.evaluate("(store) => store.renameWorkflow(store.activeWorkflow, 'workflows/b.json')")  # as a first save does
     frontend.set_widget_value(SLIDER, "instruction", "Add fog")
     path = queue_blocked_run(frontend)
     try:
