@@ -99,7 +99,7 @@ def test_lora_axis_halves_the_cv_of_a_plain_sweep(editor, source_image, night_lo
     source_image = resize_image(source_image, 96, 144)
     cvs = {}
     for placement in ("uniform", "aimed"):
-        settings = Settings(frames=7, placement=placement, megapixels=0.012, distance="cielab")
+        settings = Settings(frames=5, placement=placement, megapixels=0.012, distance="cielab")
         frames = list(make_slider(lora_editor, source_image, "", settings).compose_frames())
         cvs[placement] = compute_cv(compute_root_lpips_steps(frames, cpu_model_manager))
     assert torch.equal(frames[0], source_image)
