@@ -73,6 +73,7 @@ class Edit(io.ComfyNode):
         _MORPH_EDITS_BY_NODE_ID[node_id] = execution.morph_edits
         if execution.first_error and not batches:
             raise execution.first_error
+        execution.first_error = None  # its traceback is a reference cycle that holds the model
         return io.NodeOutput(batches, ui={"text": list(dict.fromkeys([*execution.failures, *execution.warnings]))})
 
 

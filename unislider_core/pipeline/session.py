@@ -1,7 +1,8 @@
 """The model's work on one request: it renders frames, caches them, and measures them."""
 
+import weakref
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import torch
 from torch import Tensor
@@ -57,7 +58,9 @@ class RenderSession:
     @cached_property
     def metric(self) -> PathMetric:
         distance = load_distance(self._request.settings.distance, self._model_manager)
-        return PathMetric(self._get_measured_image, SOURCE_POSITION, distance, self._model_manager)
+        # A reference cycle would keep the model, and this session's GPU memory, until a garbage collection.
+        get_image = partial(RenderSession._get_measured_image, weakref.proxy(self))
+        return PathMetric(get_image, SOURCE_POSITION, distance, self._model_manager)
 
     def render_full_edit(self) -> None:
         """Render strength 1, and decide the edit region.

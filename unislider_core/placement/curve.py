@@ -36,11 +36,12 @@ class ProgressCurve:
 
     def solve_morph_position(self, value: float) -> float:
         """Return the morph whose progress is `value`, which must lie below that of strength 0."""
-        return float(
-            scipy.optimize.brentq(
-                lambda position: self.evaluate(position) ** 0.5 - value**0.5, SOURCE_POSITION, 0, xtol=5e-3
-            )
-        )
+
+        def compute_error(position: float, curve: ProgressCurve) -> float:
+            return curve.evaluate(position) ** 0.5 - value**0.5
+
+        # brentq leaves its function in a reference cycle, so `self`, which holds the renders, is an argument.
+        return float(scipy.optimize.brentq(compute_error, SOURCE_POSITION, 0, args=(self,), xtol=5e-3))
 
 
 def invert_curve(points: Points, value: float, within: Sequence[float] = ()) -> float:
