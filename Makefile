@@ -40,13 +40,15 @@ rehearse: $(VENV)/.tools
 test-real: $(VENV)/.tools
 	$(BIN)/python -m pytest -s -m real
 
-$(VENV)/.installed: pyproject.toml requirements.txt
-	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml requirements.txt | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.tools: $(VENV)/.installed scripts/install_comfyui.py
+$(VENV)/.tools: pyproject.toml requirements.txt scripts/install_comfyui.py | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable '.[test]'
 	$(BIN)/python scripts/install_comfyui.py
 	$(BIN)/python scripts/install_browser.py
-	touch $@
+	touch $@ $(VENV)/.installed
