@@ -32,7 +32,7 @@ class UniSliderExtension(ComfyExtension):
         server.app.on_startup.append(_copy_sample_images)
         server.add_on_prompt_handler(reroute_images_links)
         cache_provider = SliderCacheProvider()
-        server.app.on_response_prepare.append(cache_provider.clear_on_free_request)
+        cache_provider.clear_on_free_requests(server.prompt_queue)
         await ComfyAPI().caching.register_provider(cache_provider)
 
     async def get_node_list(self) -> list[type[io.ComfyNode]]:

@@ -6,7 +6,6 @@ When free RAM is under its headroom, the default cache evicts entries that the r
 
 from typing import Any
 
-from aiohttp import web
 from comfy_api.latest import Caching, io
 from server import PromptServer
 
@@ -56,11 +55,21 @@ class SliderCacheProvider(Caching.CacheProvider):
             if (node_id, context.class_type) in nodes
         }
 
-    async def clear_on_free_request(self, request: web.Request, response: web.StreamResponse) -> None:
-        """Release all sliders when the user frees ComfyUI's cache, which tells no provider."""
-        is_free_request = request.method == "POST" and request.path in ("/free", "/api/free") and response.status == 200
-        if is_free_request and (await request.json()).get("free_memory"):
-            self._entries_by_node_id = {}
+    def clear_on_free_requests(self, queue: Any) -> None:
+        """Release all sliders when the worker takes a request to free ComfyUI's cache, which tells no provider.
+
+        A slider may hold the last reference to a model. If the server's thread released it, ComfyUI's list of loaded
+        models would change while the worker unloads them, and the worker would end with an exception.
+        """
+        get_flags = queue.get_flags
+
+        def get_flags_and_clear(*args: Any, **kwargs: Any) -> dict[str, Any]:
+            flags = get_flags(*args, **kwargs)
+            if flags.get("free_memory"):
+                self._entries_by_node_id = {}
+            return flags
+
+        queue.get_flags = get_flags_and_clear
 
 
 def reroute_images_links(request: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import functools
 import gc
 import sys
+import threading
 import weakref
 from pathlib import Path
 from unittest.mock import patch
@@ -13,6 +14,7 @@ import torch
 from .registry import find_pack_module, register_node
 
 LOAD_REQUESTS = []
+RELEASE_THREAD_IDS = []
 
 
 def enable_cleanup_before_unloading():
@@ -90,6 +92,17 @@ def GetSliderCount(after):
     gc.collect()
     slider_class = find_pack_module(".pipeline.slider").Slider
     return {"ui": {"slider_count": [sum(type(item) is slider_class for item in gc.get_objects())]}}
+
+
+@register_node(slider="UNISLIDER_SLIDER")
+def RecordReleaseThread(slider):
+    weakref.finalize(slider, lambda: RELEASE_THREAD_IDS.append(threading.get_ident()))
+    return {}
+
+
+@register_node()
+def CheckReleaseThreads():
+    return {"ui": {"is_worker_thread": [thread_id == threading.get_ident() for thread_id in RELEASE_THREAD_IDS]}}
 
 
 @register_node(cache_type="STRING", headroom_gigabytes="INT")

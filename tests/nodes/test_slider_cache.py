@@ -60,9 +60,16 @@ def test_changed_input_renders_again(server, graph):
     assert "UniSliderAdaptiveSlider" in list_executed_types(server, graph)
 
 
-def test_free_request_releases_slider(server, graph):
+def test_free_request_releases_slider_in_the_worker_thread(server, graph):
+    """In another thread, its model would leave ComfyUI's list while the worker unloads it, which ends the worker."""
+    probed_graph = copy.deepcopy(graph)
+    probed_graph.add("RecordReleaseThread", slider=graph["4"]["inputs"]["slider"])
+    server.run(probed_graph)
     server.request_json("/free", {"free_memory": True})
-    assert "UniSliderAdaptiveSlider" in list_executed_types(server, graph)
+    executed_types = list_executed_types(server, graph) + list_executed_types(server, graph)  # it may follow a run
+    probe = graph.add("CheckReleaseThreads")
+    assert "UniSliderAdaptiveSlider" in executed_types
+    assert server.run(graph)[probe[0]]["is_worker_thread"] == [True]
 
 
 def test_other_workflow_releases_slider(server, graph):
