@@ -17,7 +17,7 @@ from ..storage.files import write_bytes_atomic
 
 
 def write_stored_edit(path: Path, secret: str, morph_edit: MorphEdit) -> None:
-    header = [len(morph_edit.fields), morph_edit.min_megapixels, morph_edit.measurements, morph_edit.notes]
+    header = [len(morph_edit.fields), morph_edit.min_megapixels, morph_edit.measurements, morph_edit.warnings]
     tensors = {f"fields/{index}": field for index, field in enumerate(morph_edit.fields)}
     tensors["keyframe"] = morph_edit.keyframe
     tensors["header"] = torch.frombuffer(bytearray(json.dumps(header), "ascii"), dtype=torch.uint8)

@@ -13,8 +13,8 @@ COLOUR_RIDGE = 0.02
 MIN_WEIGHT = 0.01  # where a window has less corresponding content than this, its change fades to 0
 
 
-def extrapolate_colour(near: Tensor, far: Tensor, amount: float) -> Tensor:
-    """Return `near` with `amount` times its change of colour from `far` added. Both are [1, 3, h, w], and aligned.
+def extrapolate_colour(near: Tensor, far: Tensor, factor: float) -> Tensor:
+    """Return `near` with `factor` times its change of colour from `far` added. Both are [1, 3, h, w], and aligned.
 
     The change is a locally linear function of the logit of `near` (He et al., "Guided Image Filtering"), so it follows
     the edges of `near` and does not clip. It is fitted only where both images have the same structure, so an object
@@ -36,7 +36,7 @@ def extrapolate_colour(near: Tensor, far: Tensor, amount: float) -> Tensor:
     gain = (average(guide * change) - guide_mean * change_mean) / (average(guide**2) - guide_mean**2 + COLOUR_RIDGE)
     coefficients = torch.cat([gain.clamp(-1, 1), change_mean - gain.clamp(-1, 1) * guide_mean], 1)
     confidence = total_weight / (total_weight + MIN_WEIGHT)
-    gain, offset = resize(box_blur(amount * confidence * coefficients, 2), size, "bilinear").chunk(2, 1)
+    gain, offset = resize(box_blur(factor * confidence * coefficients, 2), size, "bilinear").chunk(2, 1)
     logit = _convert_to_logit(near)
     return ((logit + gain * logit + offset).sigmoid() * (1 + 2 * LOGIT_MARGIN) - LOGIT_MARGIN).clamp_(0, 1)
 

@@ -27,7 +27,7 @@ class MorphEdit:
     edit_region: Tensor | None
     min_megapixels: float | None  # see `Canvas.create`
     measurements: list[tuple[float, float, float]]  # position, value and progress
-    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @classmethod
     def render(cls, editor: Editor, request: EditRequest, callback: FrameCallback | None = None) -> Self:

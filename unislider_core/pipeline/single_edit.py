@@ -117,7 +117,7 @@ def edit(
 
 def pick_morph_edit(morph_edit: MorphEdit, request: EditRequest, value: float) -> EditResult:
     """Return what `edit` returns for `request` at `value`, with no render."""
-    return EditResult(request, morph_edit.get_stop(request.canvas, value), 0, morph_edit.notes, morph_edit)
+    return EditResult(request, morph_edit.get_stop(request.canvas, value), 0, morph_edit.warnings, morph_edit)
 
 
 @torch.no_grad()
