@@ -126,6 +126,8 @@ def _estimate_drift(
 ) -> Drift:
     """Return what to undo: all drift of a local edit, the shift around a mask, and what the settings ask for."""
     is_confined = region is not None or mask is not None
+    if not (is_confined or settings.align or settings.match_colour):
+        return Drift(image.new_zeros(4), image.new_ones(1, 3, 1, 1), image.new_zeros(1, 3, 1, 1))
     weights = torch.ones_like(source[:, :1]) if region is None else 1 - region
     if region is None and mask is not None:
         weights -= resize(mask[None, None], get_image_size(source), "bilinear").to(source)
