@@ -21,14 +21,8 @@ from tests.support.image_files import (
     make_matrix_profile,
     write_master,
 )
-from unislider_core import UniSliderError, read_image, read_photo, to_image
-
-COLOUR = (200, 60, 30)
-PIXELS = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
-
-
-def read_pixels(path):
-    return np.array(to_image(read_photo(path))).astype(int)
+from tests.support.pixels import COLOUR, PIXELS, read_pixels
+from unislider_core import UniSliderError, read_image
 
 
 def make_lookup_tag(grid_values):

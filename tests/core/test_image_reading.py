@@ -12,15 +12,9 @@ from tests.support.image_files import (
     insert_png_chunk,
     write_tiff,
 )
-from unislider_core import read_image, read_photo, to_image
+from tests.support.pixels import COLOUR, PIXELS, read_pixels
+from unislider_core import read_image, read_photo
 from unislider_core.images.formats import list_image_files
-
-COLOUR = (200, 60, 30)
-PIXELS = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
-
-
-def read_pixels(path):
-    return np.array(to_image(read_photo(path))).astype(int)
 
 
 def test_read_photo_returns_float32_channels_first(tmp_path):

@@ -41,6 +41,12 @@ def workflow(frontend):
     return json.loads(frontend.page.evaluate("JSON.stringify(app.rootGraph.serialize())"))
 
 
+@pytest.fixture(scope="class")
+def run_workflow_once(frontend, workflow, is_vue):
+    frontend.open_workflow(workflow)
+    frontend.run_workflow()
+
+
 @pytest.fixture
 def tab_name(frontend, workflow, is_vue):
     return frontend.open_workflow(workflow)

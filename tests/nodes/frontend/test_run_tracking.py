@@ -31,13 +31,8 @@ def queue_blocked_run(frontend):
     return path
 
 
+@pytest.mark.usefixtures("run_workflow_once")
 class TestStaleMark:
-    @pytest.fixture(scope="class", autouse=True)
-    @classmethod
-    def run_once(cls, frontend, workflow, is_vue):
-        frontend.open_workflow(workflow)
-        frontend.run_workflow()
-
     @pytest.fixture
     def pick(self, frontend):
         expect_current(frontend.locate_scrubber())

@@ -37,13 +37,8 @@ def get_node_bounds(frontend):
 
 
 @both_renderers
+@pytest.mark.usefixtures("run_workflow_once")
 class TestAfterOneRun:
-    @pytest.fixture(scope="class", autouse=True)
-    @classmethod
-    def run_once(cls, frontend, workflow, is_vue):
-        frontend.open_workflow(workflow)
-        frontend.run_workflow()
-
     @pytest.fixture
     def pick(self, frontend):
         frontend.set_widget_value(PICK, "value", 0.5)

@@ -100,7 +100,7 @@ def test_template_nodes_can_be_copied(frontend, is_vue):
     for shortcut in ("Control+a", "Control+c", "Control+v"):
         frontend.page.keyboard.press(shortcut)
     frontend.page.wait_for_function("(count) => app.rootGraph.nodes.length === count", arg=2 * len(workflow["nodes"]))
-    frontend.page.evaluate("app.canvas.deselectAll()")  # the selection's toolbox is repainted in every frame
+    frontend.page.evaluate("app.canvas.deselectAll()")  # the selection's toolbox is redrawn in every frame
 
 
 @parametrize_templates
